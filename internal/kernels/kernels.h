@@ -1,0 +1,59 @@
+// CPU kernels for quantized weights and attention. Every function runs on the calling thread alone,
+// allocates nothing, and gives results that depend only on its inputs. Types are ggml's type numbers.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Each thread lends the kernels this much scratch memory, aligned to 64 bytes.
+#define SLUICE_SCRATCH_BYTES (2u << 20)
+
+// Callers that split a matrix between threads cut it at multiples of this many rows.
+#define SLUICE_ROW_TILE 32
+
+// The form in which weights of this type, with k columns, want their input; 0 if there is no kernel.
+// Types with equal formats can share one prepared input.
+int sluice_input_format(int type, int64_t k);
+
+// The size of one token's prepared input: a multiple of 64, at most 4*k + 256.
+size_t sluice_input_bytes(int format, int64_t k);
+
+// Prepares one token's k values. input is aligned to 64 bytes.
+void sluice_prepare_input(int format, const float *x, void *input, int64_t k);
+
+// outputs[t][first + r] = dot(row first + r of weights, inputs[t]), for r < rows and t < tokens.
+// weights points at row 0, in the file's own layout; rows are packed, and aligned to no more than 16 bytes.
+void sluice_matmul(int type, const void *weights, int64_t k, int64_t first, int64_t rows,
+                   const void *const *inputs, float *const *outputs, int64_t tokens, void *scratch);
+
+// Attention for one key/value head, over a cache in which most cells may be masked. Strides are in bytes.
+struct sluice_attention {
+    int kv_type;            // F16 or Q8_0, for both keys and values
+    int64_t key_width;      // values in a query or key
+    int64_t value_width;    // values in a value or output
+    int64_t heads;          // query heads that share this key/value head
+    int64_t tokens;         // queries per head
+    int64_t cells;          // rows of keys and values, and columns of mask
+    float scale;            // multiplies each query-key product
+    const float *queries;
+    size_t query_token_stride, query_head_stride;
+    const void *keys, *values;
+    size_t key_stride, value_stride;
+    const uint16_t *mask;   // F16, added to the scaled product; -inf hides a cell, whose bytes may be anything
+    size_t mask_stride;
+    const float *sinks;     // per head, an extra logit with no value; may be NULL
+    float *outputs;
+    size_t output_token_stride, output_head_stride;
+};
+
+bool sluice_attention_supported(int kv_type, int64_t key_width, int64_t value_width, int64_t heads);
+void sluice_attend(const struct sluice_attention *a, void *scratch);
+
+#ifdef __cplusplus
+}
+#endif
