@@ -16,6 +16,9 @@ extern "C" {
 // Callers that split a matrix between threads cut it at multiples of this many rows.
 #define SLUICE_ROW_TILE 32
 
+// The instruction set that the kernels were compiled for, or "none" in a build without kernels.
+const char *sluice_kernel_isa(void);
+
 // The form in which weights of this type, with k columns, want their input; 0 if there is no kernel.
 // Types with equal formats can share one prepared input.
 int sluice_input_format(int type, int64_t k);
