@@ -57,6 +57,26 @@ func explainContent(start []byte) string {
 	return fmt.Sprintf("not a GGUF file (it starts %.24q); %s", start, getGGUF)
 }
 
+// explainSort says why a GGUF is not a model to serve, and what to do. It returns "" if it may be one.
+func explainSort(meta map[string]gguf.Value) string {
+	arch, _ := meta["general.architecture"].Text(0)
+	sort, _ := meta["general.type"].Text(0)
+	switch {
+	case arch == "gptoss":
+		return "this is Ollama's own layout of gpt-oss (architecture gptoss), which llama.cpp cannot load; " +
+			"use gpt-oss-20b-mxfp4.gguf, from 'sluice pull ggml-org/gpt-oss-20b-GGUF' (or ggml-org/gpt-oss-120b-GGUF)"
+	case arch == "clip" || sort == "mmproj":
+		return "this is a vision or audio projector (mmproj); give the language model's own GGUF"
+	case sort == "adapter":
+		return "this is a LoRA adapter; merge it into its base model with llama-export-lora, and give the result"
+	case sort == "imatrix":
+		return "this is an importance matrix, an input to quantization; give the model's own GGUF"
+	case arch == "t5" || arch == "t5encoder" || arch == "wavtokenizer-dec":
+		return fmt.Sprintf("%s is not a decoder-only language model; choose one that is", arch)
+	}
+	return ""
+}
+
 // explainHeader adds the way out to an error of gguf.Read.
 func explainHeader(path string, err error) error {
 	switch {

@@ -97,13 +97,17 @@ func parseShard(path string, r io.Reader) (shard, error) {
 		return shard{}, fmt.Errorf("%s: %s", path, explainContent(start))
 	}
 	header, err := gguf.Read(buffered)
-	switch {
-	case err == nil:
-		return newShard(path, header)
-	case source.failure != nil:
+	if err != nil && source.failure != nil {
 		return shard{}, fmt.Errorf("%s: reading the header: %w", path, source.failure)
 	}
-	return shard{}, explainHeader(path, err)
+	// A file of the wrong sort may well have tensors that do not parse; its sort is the better explanation.
+	if sort := explainSort(header.Meta); sort != "" {
+		return shard{}, fmt.Errorf("%s: %s", path, sort)
+	}
+	if err != nil {
+		return shard{}, explainHeader(path, err)
+	}
+	return newShard(path, header)
 }
 
 // watchedReader remembers a failed read, so that a bad disk or connection is not taken for a bad file.

@@ -43,28 +43,33 @@ type Header struct {
 // Read parses a header. It reads at most 64 KiB past the header's end, and its memory use follows
 // the bytes that r delivers, not the sizes that they claim. In a header that it accepts, names are
 // unique and the tensors follow each other, aligned, with neither gap nor overlap.
+// With an error it returns the metadata before the fault, which may help to explain it, and no tensors.
 func Read(r io.Reader) (*Header, error) {
-	d := newDecoder(r)
+	h := &Header{Meta: map[string]Value{}}
+	err := h.read(newDecoder(r))
+	if err != nil {
+		h.Tensors = nil
+	}
+	return h, err
+}
+
+func (h *Header) read(d *decoder) error {
 	tensors, keys, err := readPreamble(d)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	h := &Header{Meta: map[string]Value{}}
 	for range keys {
 		if err := h.readKey(d); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	for range tensors {
 		if err := h.readTensor(d); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	h.Length = d.offset
-	if err := h.placeTensors(); err != nil {
-		return nil, err
-	}
-	return h, nil
+	return h.placeTensors()
 }
 
 func readPreamble(d *decoder) (tensors, keys uint64, err error) {
