@@ -24,7 +24,7 @@ func explainContent(start []byte) string {
 	has := func(prefixes ...string) bool {
 		text := strings.ToLower(strings.TrimLeft(string(start), "\ufeff \t\r\n"))
 		for _, prefix := range prefixes {
-			if strings.HasPrefix(text, prefix) {
+			if strings.HasPrefix(text, prefix) || bytes.HasPrefix(start, []byte(prefix)) {
 				return true
 			}
 		}
