@@ -11,8 +11,12 @@ import (
 	"sluice/internal/gguf"
 )
 
-// chunkSize is about how much is generated between writes.
-const chunkSize = 1 << 20
+const (
+	// chunkSize is about how much is generated between writes.
+	chunkSize = 1 << 20
+	// A larger model is flushed, or a measurement that follows would share the disk with its write-back.
+	syncAbove = 1 << 30
+)
 
 // Model is the recipe for a file. Weights are made row by row as it is saved, so it takes little memory.
 type Model struct {
@@ -35,6 +39,35 @@ type row struct {
 	index int
 	bytes []byte
 	rng   *generator
+}
+
+type dimensions struct {
+	layers, context, width, denseWidth int
+	heads, kvHeads, headSize           int
+	ropeBase                           float32
+}
+
+func newModel(arch string, fileType int, d dimensions) *Model {
+	m := &Model{arch: arch}
+	m.set("general.architecture", arch)
+	m.set("general.file_type", fileType)
+	m.param("block_count", d.layers)
+	m.param("context_length", d.context)
+	m.param("embedding_length", d.width)
+	m.param("feed_forward_length", d.denseWidth)
+	m.param("attention.head_count", d.heads)
+	m.param("attention.head_count_kv", d.kvHeads)
+	m.param("attention.key_length", d.headSize)
+	m.param("attention.value_length", d.headSize)
+	m.param("attention.layer_norm_rms_epsilon", float32(1e-6))
+	m.param("rope.freq_base", d.ropeBase)
+	return m
+}
+
+func (m *Model) routing(experts, used, expertWidth int) {
+	m.param("expert_count", experts)
+	m.param("expert_used_count", used)
+	m.param("expert_feed_forward_length", expertWidth)
 }
 
 func (m *Model) set(key string, value any) { m.meta = append(m.meta, gguf.KV{Key: key, Value: value}) }
@@ -68,28 +101,28 @@ func (m *Model) Size() (int64, error) {
 }
 
 // Save writes the model beside path and then renames it, so path never holds part of a model.
-// Every byte also goes to progress, unless that is nil.
-func (m *Model) Save(ctx context.Context, path string, progress io.Writer) error {
+// It tells progress, unless that is nil, how many bytes of weights it has written.
+func (m *Model) Save(ctx context.Context, path string, progress func(done int64)) error {
 	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(file.Name())
-	var out io.Writer = file
-	if progress != nil {
-		out = io.MultiWriter(file, progress)
+	if progress == nil {
+		progress = func(int64) {}
 	}
-	if err := errors.Join(m.writeTo(ctx, out), file.Chmod(0o644), file.Close()); err != nil {
+	if err := errors.Join(m.writeTo(ctx, file, progress), file.Chmod(0o644), file.Close()); err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
 	return os.Rename(file.Name(), path)
 }
 
-func (m *Model) writeTo(ctx context.Context, out io.Writer) error {
-	w, err := m.start(out)
+func (m *Model) writeTo(ctx context.Context, file *os.File, progress func(int64)) error {
+	w, err := m.start(file)
 	if err != nil {
 		return err
 	}
+	done := int64(0)
 	buffer := make([]byte, chunkSize)
 	for _, t := range m.tensors {
 		r := row{typ: t.Type, rng: newGenerator(t.Name)}
@@ -107,8 +140,12 @@ func (m *Model) writeTo(ctx context.Context, out io.Writer) error {
 			if _, err := w.Write(chunk); err != nil {
 				return err
 			}
-			left -= len(chunk)
+			left, done = left-len(chunk), done+int64(len(chunk))
+			progress(done)
 		}
+	}
+	if done > syncAbove {
+		return errors.Join(w.Close(), file.Sync())
 	}
 	return w.Close()
 }

@@ -32,7 +32,7 @@ var builders = map[Kind]func() *Model{
 
 func qwen3MoE() *Model {
 	m := newSmall("qwen3moe", mostlyQ8_0, gguf.Q8_0, gguf.Q8_0)
-	m.routing(256)
+	m.routing(experts, expertsUsed, 256)
 	for layer := range layers {
 		b := block{m, layer, gguf.Q8_0}
 		b.attention(gguf.Q8_0, width)
@@ -45,7 +45,7 @@ func qwen3MoE() *Model {
 
 func mixed() *Model {
 	m := newSmall("qwen3moe", mostlyQ4KM, gguf.Q4K, gguf.Q6K)
-	m.routing(256)
+	m.routing(experts, expertsUsed, 256)
 	for layer, types := range [layers]struct{ up, down gguf.Type }{
 		{gguf.Q4K, gguf.Q6K}, {gguf.Q4K, gguf.Q4K}, {gguf.Q5_0, gguf.Q5_0}, {gguf.Q4K, gguf.Q6K},
 	} {
@@ -61,7 +61,7 @@ func mixed() *Model {
 func gptOSS() *Model {
 	const expertWidth = 160
 	m := newSmall("gpt-oss", mostlyMXFP4, gguf.Q8_0, gguf.Q8_0)
-	m.routing(expertWidth)
+	m.routing(experts, expertsUsed, expertWidth)
 	m.param("attention.sliding_window", 32)
 	for layer := range layers {
 		b := block{m, layer, gguf.Q8_0}
@@ -84,7 +84,7 @@ func gptOSS() *Model {
 func shared() *Model {
 	const expertWidth, sharedExperts = 64, 2
 	m := newSmall("deepseek", mostlyQ8_0, gguf.Q8_0, gguf.Q8_0)
-	m.routing(expertWidth)
+	m.routing(experts, expertsUsed, expertWidth)
 	m.param("leading_dense_block_count", 1)
 	m.param("expert_shared_count", sharedExperts)
 	m.param("expert_weights_scale", float32(1))
@@ -124,7 +124,7 @@ const (
 func hybrid() *Model {
 	const expertWidth = 64
 	m := newSmall("qwen3next", mostlyQ8_0, gguf.Q8_0, gguf.Q8_0)
-	m.routing(expertWidth)
+	m.routing(experts, expertsUsed, expertWidth)
 	m.param("expert_shared_feed_forward_length", expertWidth)
 	m.param("rope.dimension_count", headSize/4)
 	m.param("ssm.conv_kernel", convKernel)
@@ -150,19 +150,10 @@ func hybrid() *Model {
 
 // newSmall starts a model with everything outside its layers.
 func newSmall(arch string, fileType int, embedding, output gguf.Type) *Model {
-	m := &Model{arch: arch}
-	m.set("general.architecture", arch)
-	m.set("general.file_type", fileType)
-	m.param("block_count", layers)
-	m.param("context_length", 32768)
-	m.param("embedding_length", width)
-	m.param("feed_forward_length", denseWidth)
-	m.param("attention.head_count", heads)
-	m.param("attention.head_count_kv", kvHeads)
-	m.param("attention.key_length", headSize)
-	m.param("attention.value_length", headSize)
-	m.param("attention.layer_norm_rms_epsilon", float32(1e-6))
-	m.param("rope.freq_base", float32(1e6))
+	m := newModel(arch, fileType, dimensions{
+		layers: layers, context: 32768, width: width, denseWidth: denseWidth,
+		heads: heads, kvHeads: kvHeads, headSize: headSize, ropeBase: 1e6,
+	})
 	v := newVocabulary()
 	v.describe(m)
 	// Special tokens keep a logit of 0, so greedy text neither ends nor opens a tag unless it is made to.
@@ -175,12 +166,6 @@ func newSmall(arch string, fileType int, embedding, output gguf.Type) *Model {
 	m.add("output_norm.weight", gguf.F32, uniform(0.9, 1.1), width)
 	m.add("output.weight", output, logits, width, len(v.tokens))
 	return m
-}
-
-func (m *Model) routing(expertWidth int) {
-	m.param("expert_count", experts)
-	m.param("expert_used_count", expertsUsed)
-	m.param("expert_feed_forward_length", expertWidth)
 }
 
 // unitGain is the deviation of weights at which a matrix keeps the scale of its input.
