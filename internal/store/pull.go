@@ -35,6 +35,7 @@ func (p *Puller) pull(ctx context.Context, o *offer) (Model, error) {
 	if err != nil {
 		return Model{}, err
 	}
+	defer os.Remove(folder) // only if it is empty: nothing to resume
 	if err := p.Store.checkSpace(o.ref, totalSize(o.files)+o.convertedBytes-totalSize(filesIn(folder, "*"))); err != nil {
 		return Model{}, err
 	}

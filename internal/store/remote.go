@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -63,7 +64,7 @@ func (p *Puller) ggufOffer(ctx context.Context, r ref, files []hub.File) (*offer
 		headers = append(headers, p.Hub.Peek(ctx, file))
 	}
 	header, err := loader.Inspect(r.String(), headers...)
-	return &offer{ref: r, files: files, header: header}, err
+	return &offer{ref: r, files: files, header: header}, blameTransfer(r, err)
 }
 
 // safetensorsOffer plans the conversion over range requests. The files that the plan opens are the ones to download.
@@ -78,10 +79,18 @@ func (p *Puller) safetensorsOffer(ctx context.Context, r ref, files []hub.File) 
 		return p.Hub.Peek(ctx, files[at]), nil
 	})
 	if err != nil {
-		return nil, err
+		return nil, blameTransfer(r, err)
 	}
 	o.header, o.convertedBytes = header, plan.Size
 	return o, nil
+}
+
+// blameTransfer strips a parser's advice from an error that was the network's and not the file's.
+func blameTransfer(r ref, err error) error {
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		return fmt.Errorf("%s: %w", r, failed)
+	}
+	return err
 }
 
 // planConversion also returns the header that the converted file will have.

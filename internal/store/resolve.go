@@ -128,8 +128,7 @@ func folderModel(folder string) (Model, error) {
 }
 
 func missingFile(name string, couldBeRepo bool) error {
-	_, err := os.Stat(name)
-	if !errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	folder, base := filepath.Split(name)
