@@ -1,0 +1,27 @@
+package wire
+
+import "fmt"
+
+// The limits on one request. docs/api.md states them.
+const (
+	MaxBodyBytes   = 16 << 20
+	MaxDepth       = 128     // of JSON nesting
+	MaxValues      = 1 << 20 // in one body; bounds what decoding allocates
+	MaxMessages    = 10_000
+	MaxTools       = 512
+	MaxN           = 128
+	MaxChoices     = 1024   // prompts times n
+	MaxCandidates  = 16_384 // over all questions of one score request
+	MaxInputs      = 2048   // texts to embed
+	MaxStops       = 64
+	MaxStopBytes   = 1024
+	MaxTopLogprobs = 20
+)
+
+// Limit returns an error that names the limit if count, in the given unit, is past it.
+func Limit(param string, count, limit int, unit string) error {
+	if count <= limit {
+		return nil
+	}
+	return badField("limit_exceeded", param, fmt.Sprintf("%d %s, but the limit is %d", count, unit, limit))
+}
