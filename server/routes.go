@@ -8,8 +8,11 @@ import (
 	"github.com/go-chi/chi/v5"
 	"github.com/go-chi/chi/v5/middleware"
 
+	"sluice/server/internal/anthropic"
 	"sluice/server/internal/native"
+	"sluice/server/internal/ollama"
 	"sluice/server/internal/openai"
+	"sluice/server/internal/responses"
 	"sluice/server/internal/wire"
 )
 
@@ -35,8 +38,11 @@ type route struct {
 func (s *server) routes() []route {
 	const get, post, del = http.MethodGet, http.MethodPost, http.MethodDelete
 	open, own := openai.API{Service: s.service}, native.API{Service: s.service}
+	stateful, claude := responses.New(s.service), anthropic.API{Service: s.service}
+	local := ollama.API{Service: s.service, Build: s.Version}
 	return []route{
 		{get, "/health", public, s.health},
+		{get, "/openapi.json", public, serveOpenAPI},
 		{get, "/metrics", keyed, plain(s.metrics.handler())},
 
 		{get, "/v1/models", keyed, open.Models},
@@ -44,6 +50,20 @@ func (s *server) routes() []route {
 		{post, "/v1/chat/completions", inference, open.ChatCompletions},
 		{post, "/v1/completions", inference, open.Completions},
 		{post, "/v1/embeddings", inference, open.Embeddings},
+		{post, "/v1/responses", inference, stateful.Create},
+		{get, "/v1/responses/{id}", keyed, stateful.Get},
+		{del, "/v1/responses/{id}", keyed, stateful.Delete},
+
+		{post, "/v1/messages", inference, claude.Messages},
+		{post, "/v1/messages/count_tokens", keyed, claude.CountTokens},
+
+		{post, "/api/chat", inference, local.Chat},
+		{post, "/api/generate", inference, local.Generate},
+		{post, "/api/embed", inference, local.Embeddings},
+		{get, "/api/tags", keyed, local.Tags},
+		{post, "/api/show", keyed, local.Show},
+		{get, "/api/ps", keyed, local.Running},
+		{get, "/api/version", keyed, local.Version},
 
 		{post, "/v1/score", inference, own.Score},
 		{post, "/v1/prefixes", inference, own.Pin},
@@ -114,7 +134,14 @@ func routeHint(mux *chi.Mux, r *http.Request) string {
 
 // errorBody shapes an error for the dialect that a path belongs to.
 func errorBody(path string, e *wire.Error) any {
-	return openai.ErrorBody(e)
+	switch {
+	case strings.HasPrefix(path, "/v1/messages"):
+		return anthropic.ErrorBody(e)
+	case strings.HasPrefix(path, "/api/"):
+		return ollama.ErrorBody(e)
+	default:
+		return openai.ErrorBody(e)
+	}
 }
 
 func plain(h http.Handler) handler {

@@ -26,6 +26,8 @@ type Block struct {
 	// A tool call has a random ID without any dialect's prefix, and is its choice's CallIndex-th.
 	ID, Name  string
 	CallIndex int
+	// Logprobs are those that came with the block's Deltas.
+	Logprobs []Logprob
 
 	text strings.Builder
 }
@@ -115,7 +117,9 @@ func (c *Choice) write(kind Kind, text string, emit func(Event)) {
 		c.openBlock(&Block{Kind: kind}, emit)
 	}
 	c.current.text.WriteString(text)
-	emit(Event{Step: Delta, Choice: c, Block: c.current, Text: text, Logprobs: c.unsentLogprobs()})
+	logprobs := c.unsentLogprobs()
+	c.current.Logprobs = append(c.current.Logprobs, logprobs...)
+	emit(Event{Step: Delta, Choice: c, Block: c.current, Text: text, Logprobs: logprobs})
 }
 
 func (c *Choice) openBlock(block *Block, emit func(Event)) {

@@ -75,6 +75,20 @@ func TokenLimit(param string, value *int) (int, error) {
 	return Count(param, value)
 }
 
+// Conversation is Chat with the request's constraints on the answer.
+func (r *Request) Conversation() chat.Conversation {
+	c := *r.Chat
+	c.Grammar, c.Schema, c.StrictSchema = r.Grammar, r.Format.Schema, r.Format.Strict
+	return c
+}
+
+// EndsInReply reports whether the last message is the assistant's text,
+// which Anthropic's and Ollama's APIs take as the start of the reply.
+func EndsInReply(messages []chat.Message) bool {
+	last := len(messages) - 1
+	return last >= 0 && messages[last].Role == "assistant" && len(messages[last].ToolCalls) == 0
+}
+
 func (r *Request) choices() int { return max(len(r.Prompts), 1) * max(r.N, 1) }
 
 // check refuses what no model could serve, before one is loaded.

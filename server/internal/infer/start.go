@@ -87,10 +87,7 @@ func (m *Model) prepare(ctx context.Context, req Request) (engine.Request, *chat
 		err := m.prepareRaw(req, &work)
 		return work, nil, err
 	}
-	conversation := *req.Chat
-	conversation.Grammar = req.Grammar
-	conversation.Schema, conversation.StrictSchema = req.Format.Schema, req.Format.Strict
-	rendered, prompt, err := m.Render(ctx, conversation)
+	rendered, prompt, err := m.Render(ctx, req.Conversation())
 	if err != nil {
 		return work, nil, err
 	}

@@ -106,7 +106,7 @@ func (c *Chat) chooseTools(out *chat.Conversation) error {
 		out.ToolChoice.Mode = choice.Allowed.Mode
 		out.Tools = slices.DeleteFunc(out.Tools, func(t chat.Tool) bool { return !allowed[t.Name] })
 	default:
-		return wire.Unsupported("tool_choice", "a tool of type %q cannot be required; only functions can", choice.Type)
+		return wire.Hosted(choice.Type)
 	}
 	return nil
 }

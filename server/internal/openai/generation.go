@@ -30,6 +30,7 @@ type generation struct {
 // Format says what form the answer must take.
 type Format struct {
 	Type   string   `json:"type"`
+	Name   string   `json:"name"`
 	Schema wire.Raw `json:"schema"`
 	Strict bool     `json:"strict"`
 }

@@ -45,3 +45,8 @@ func NotText(param, kind string) *Error {
 func badField(code, param, reason string) *Error {
 	return &Error{Status: http.StatusBadRequest, Code: code, Param: param, Message: param + ": " + reason}
 }
+
+// Hosted reports that a request requires a tool which only the API's vendor can run.
+func Hosted(kind string) *Error {
+	return Unsupported("tool_choice", "the hosted tool %q is not supported, so it cannot be required", kind)
+}

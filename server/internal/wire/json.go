@@ -16,14 +16,21 @@ func Reply(w http.ResponseWriter, v any) error { return Write(w, http.StatusOK, 
 
 // Write answers with v. It fails only if v cannot be encoded, and has then written nothing.
 func Write(w http.ResponseWriter, status int, v any) error {
-	var body bytes.Buffer
-	if err := newEncoder(&body).Encode(v); err != nil {
+	body, err := Marshal(v)
+	if err != nil {
 		return err
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_, _ = w.Write(body.Bytes()) // a client that has gone cannot be told
+	_, _ = w.Write(append(body, '\n')) // a client that has gone cannot be told
 	return nil
+}
+
+// Marshal is json.Marshal without HTML escapes.
+func Marshal(v any) (Raw, error) {
+	var text bytes.Buffer
+	err := newEncoder(&text).Encode(v)
+	return bytes.TrimSuffix(text.Bytes(), []byte("\n")), err
 }
 
 func newEncoder(b *bytes.Buffer) *json.Encoder {
@@ -69,6 +76,15 @@ func (r Raw) Text() string {
 		return text
 	}
 	return string(r)
+}
+
+// Content reads the field as a Content, and returns its text.
+func (r Raw) Content(param string) (string, error) {
+	var content Content
+	if len(r) > 0 && json.Unmarshal(r, &content) != nil {
+		return "", Invalid(param, "expected a string or an array of text parts")
+	}
+	return content.Text(param)
 }
 
 // IsObject reports whether text is one whole JSON object.
