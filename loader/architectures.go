@@ -20,6 +20,12 @@ var plainAttention = slices.Concat(wholeHeadRope, strings.Fields(`
 	afmoe bailingmoe2 chatglm cohere2 command-r gemma gemma2 gemma3 gemma3n glm4 glm4moe gptneox lfm2 lfm2moe
 	minimax-m2 nemotron openelm phi2 phi3 phimoe qwen qwen3next stablelm`))
 
+// sectionedRope lists those whose rotary embedding is shared out between time, height and width.
+var sectionedRope = []string{"qwen2vl", "qwen3vl", "qwen3vlmoe"}
+
+// tokenShifts is the only token_shift_count with which each RWKV architecture runs.
+var tokenShifts = map[string]int64{"rwkv6": 2, "rwkv7": 2, "rwkv6qwen2": 1, "arwkv7": 1}
+
 // doubledInnerSize lists those whose recurrent layers are twice as wide as the embedding.
 var doubledInnerSize = []string{"mamba", "mamba2", "jamba", "granitehybrid"}
 

@@ -1,10 +1,12 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"sluice/internal/gguf"
 )
@@ -29,7 +31,7 @@ func (m *Model) check() error {
 		}
 	}
 	for _, t := range m.Tensors {
-		if err := checkType(t); err != nil {
+		if err := cmp.Or(checkType(t), checkLayout(t)); err != nil {
 			return damaged(m.Paths[t.Shard], err)
 		}
 	}
@@ -69,6 +71,18 @@ func (m *Model) checkEmbedding() error {
 			return fmt.Errorf("tensor %q has shape %v, but the metadata gives a width of %d and %d tokens",
 				t.Name, t.Shape, want[0], want[1])
 		}
+	}
+	return nil
+}
+
+func checkLayout(t Tensor) error {
+	const alignment = 32 // what ggml asserts of a mapped tensor, whatever general.alignment says
+	if t.Offset%alignment != 0 {
+		return fmt.Errorf("tensor %q is not aligned to %d bytes", t.Name, alignment)
+	}
+	// llama.cpp tries these in an operation before it looks at their shapes.
+	if len(t.Shape) > 2 && (strings.HasSuffix(t.Name, ".ssm_conv1d.weight") || strings.HasSuffix(t.Name, ".ssm_a")) {
+		return fmt.Errorf("tensor %q has shape %v and must be a matrix", t.Name, t.Shape)
 	}
 	return nil
 }

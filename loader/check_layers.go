@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 )
@@ -33,7 +34,19 @@ func (m *Model) checkAttention() error {
 	case rope > key || rope%2 != 0 || rope != key && slices.Contains(wholeHeadRope, m.Arch):
 		return fmt.Errorf("%s is %d, which does not suit heads of length %d", m.key("rope.dimension_count"), rope, key)
 	}
-	return m.checkProjections(key)
+	return cmp.Or(m.checkRopeSections(key), m.checkProjections(key))
+}
+
+func (m *Model) checkRopeSections(headLength int64) error {
+	key := m.key("rope.dimension_sections")
+	if _, set := m.meta[key]; !set || !slices.Contains(sectionedRope, m.Arch) {
+		return nil
+	}
+	s := m.Uints(key)
+	if len(s) != 4 || s[0]+s[1]+s[2] == 0 || s[0]+s[1]+s[2]+s[3] > uint64(headLength) {
+		return fmt.Errorf("%s must be four lengths that share out a head of %d", key, headLength)
+	}
+	return nil
 }
 
 // checkProjections compares each layer's head counts with its tensors. llama.cpp checks the tensors
@@ -102,7 +115,10 @@ func (m *Model) checkExpertTensors() error {
 func (m *Model) checkRecurrence() error {
 	inner, state := m.param("ssm.inner_size"), m.param("ssm.state_size")
 	heads, groups := m.param("ssm.time_step_rank"), m.param("ssm.group_count")
+	shifts, isRWKV := tokenShifts[m.Arch]
 	switch {
+	case isRWKV && m.count("token_shift_count", 0, 2) != shifts:
+		return fmt.Errorf("%s must be %d", m.key("token_shift_count"), shifts)
 	case slices.Contains(doubledInnerSize, m.Arch) && inner != 2*m.param("embedding_length"):
 		return fmt.Errorf("%s is %d and must be twice the embedding's length", m.key("ssm.inner_size"), inner)
 	case m.Arch == "qwen3next" && inner != heads*state:

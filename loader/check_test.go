@@ -82,6 +82,10 @@ func TestChecksRefuse(t *testing.T) {
 			"no token for the byte <0x00>":  {{"tokenizer.ggml.model", "llama"}},
 			"no token for a newline":        {{"tokenizer.ggml.model", "rwkv"}},
 			"is a byte token":               {{"tokenizer.ggml.model", "bert"}, {"tokenizer.ggml.token_type", slices.Repeat([]int32{6}, vocabularySize)}},
+			"32 or 40 layers":               {becomes("baichuan")},
+			"not aligned to 32":             {{"general.alignment", 1}},
+			"four lengths":                  {becomes("qwen2vl"), {".rope.dimension_sections", make([]int32, 4)}},
+			"token_shift_count must be 1":   {becomes("arwkv7")},
 			"twice the embedding":           {becomes("mamba"), {".ssm.inner_size", 256}},
 			"expert_count is missing or 0":  {becomes("glm4moe")},
 		},
@@ -91,6 +95,7 @@ func TestChecksRefuse(t *testing.T) {
 		},
 		synth.Hybrid: {
 			"group_count is missing or 0": {{".ssm.group_count", 0}},
+			"must be a matrix":            {{"blk.0.ssm_conv1d.weight", []int64{4, 256, 2}}},
 			"4 heads in 3 groups":         {{".ssm.group_count", 3}},
 			"inner_size is 64":            {{".ssm.inner_size", 64}},
 			"dimension_count is 15":       {{".rope.dimension_count", 15}},

@@ -101,6 +101,9 @@ func (m *Model) checkArchitectureCounts() error {
 	if need := unused + max(1, layerCycles[m.Arch]); layers < need {
 		return fmt.Errorf("%s is %d, and this model needs at least %d layers", m.key("block_count"), layers, need)
 	}
+	if m.Arch == "baichuan" && layers != 32 && layers != 40 {
+		return fmt.Errorf("%s is %d, and llama.cpp knows this model with 32 or 40 layers only", m.key("block_count"), layers)
+	}
 	return nil
 }
 
