@@ -90,7 +90,7 @@ func TestCommands(t *testing.T) {
 		{"/system Be brief.", "[]"},
 		{"/etc/hosts is?", "[{system Be brief.} {user one} {assistant A} {user /etc/hosts is?}]"},
 		{"/retry", "[{system Be brief.} {user one} {assistant A} {user /etc/hosts is?}]"},
-		{"/claer", "[]"},
+		{"/unknown", "[]"},
 		{" ", "[]"},
 		{"/clear", "[]"},
 		{"two", "[{system Be brief.} {user two}]"},
@@ -101,7 +101,7 @@ func TestCommands(t *testing.T) {
 		}
 	}
 	if !s.handle(t.Context(), "/bye") || !strings.Contains(s.aside.String(), help) {
-		t.Error("/bye did not leave, or the mistyped command got no help")
+		t.Error("/bye did not leave, or the unknown command got no help")
 	}
 }
 
