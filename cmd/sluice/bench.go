@@ -76,7 +76,7 @@ func newBenchLane(cmd *cobra.Command, measure func(lane *benchLane, args []strin
 }
 
 func (l *benchLane) addTimeout(cmd *cobra.Command) {
-	cmd.Flags().DurationVar(&l.Timeout, "timeout", time.Hour, "the longest that a start or a request may take")
+	cmd.Flags().DurationVar(&l.Timeout, "timeout", 30*time.Minute, "the longest that a start or a request may take")
 }
 
 func (l *benchLane) addRuns(cmd *cobra.Command) {

@@ -47,13 +47,11 @@ func (c *comparison) measure(ctx context.Context, s *server, row *result.Row, pr
 		s.addIdle(run)
 	}
 	if len(prompts) == 1 {
-		again := prompts[0].Request
-		again.MaxTokens = repeatTokens(again.MaxTokens, replies[0])
-		reply, err := s.Generate(ctx, again)
-		if err != nil {
-			return fmt.Errorf("the repeated prompt: %w", err)
+		if again, err := s.repeat(ctx, prompts[0].Request, replies[0]); err == nil {
+			run["repeat_ttft_ms"] = milliseconds(again.TTFT())
+		} else if ctx.Err() == nil {
+			row.Fail(fmt.Errorf("the repeated prompt: %w", err))
 		}
-		run["repeat_ttft_ms"] = milliseconds(reply.TTFT())
 	}
 	if err := c.ballast.Check(); err != nil {
 		return err
@@ -67,10 +65,11 @@ func (c *comparison) measure(ctx context.Context, s *server, row *result.Row, pr
 	return nil
 }
 
-// repeatTokens is few, but enough to pass the opening tokens that some models show no text for.
-func repeatTokens(limit int, first *client.Reply) int {
+// repeat asks again for few tokens, but enough to pass those that some models open with and show no text for.
+func (s *server) repeat(ctx context.Context, request client.Request, first *client.Reply) (*client.Reply, error) {
 	silent := first.OutputTokens - len(first.Gaps) - 1
-	return min(limit, 2+max(0, silent))
+	request.MaxTokens = min(request.MaxTokens, 2+max(0, silent))
+	return s.Generate(ctx, request)
 }
 
 func (s *server) generateAll(ctx context.Context, prompts []workload.Prompt) ([]*client.Reply, error) {

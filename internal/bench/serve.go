@@ -64,6 +64,8 @@ func compare(ctx context.Context, lane string, o Options, load Load, targets []T
 	c.addRows(targets)
 	c.progress = newProgress(o.Progress, o.Runs*len(r.Rows))
 
+	// Rivals with the same RAM follow one another, which also spares the ballast work.
+	targets = slices.SortedStableFunc(slices.Values(targets), func(a, b Target) int { return cmp.Compare(a.RAM, b.RAM) })
 	source := workload.NewSource(load.Shape, r.Seed)
 	for round := range o.Runs {
 		cells := c.cells(source)

@@ -85,7 +85,7 @@ func figure(charts []*chart, caption []string, style string) string {
 		body.text(12, y+10, "note", line)
 		y += 17
 	}
-	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" class="chart" viewBox="0 0 %.0f %.0f" width="%.0[1]f" role="img" aria-label="%[3]s">`+"\n%s%s</svg>\n",
+	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" class="chart" viewBox="0 0 %.0f %.0f" width="%.0[1]f" height="%.0[2]f" role="img" aria-label="%s">`+"\n%s%s</svg>\n",
 		width, y+6, html.EscapeString(strings.Join(titles, "; ")), style, &body)
 }
 
@@ -182,8 +182,8 @@ func (c *chart) drawBars(out *canvas, s scale, category string, centre, band flo
 			fmt.Fprintf(out, `<text transform="translate(%.1f %d) rotate(-90)" class="note s%d">did not run</text>`+"\n", x+4, plotBottom-5, colour%colours)
 			continue
 		}
-		label := result.Number(m.value)
-		out.box(x-width/2+1, s.y(m.value), max(1, width-2), plotBottom-s.y(m.value), colour, series+": "+label)
+		label := barLabel(m.value)
+		out.box(x-width/2+1, s.y(m.value), max(1, width-2), plotBottom-s.y(m.value), colour, series+": "+result.Number(m.value))
 		if m.high > m.low {
 			out.line(x, s.y(m.low), x, s.y(m.high), "range")
 		}
@@ -191,6 +191,17 @@ func (c *chart) drawBars(out *canvas, s scale, category string, centre, band flo
 			out.text(x, s.y(m.high)-4, "value middle", label)
 		}
 	}
+}
+
+// barLabel is short enough for narrow bars.
+func barLabel(value float64) string {
+	switch {
+	case value >= 9.95:
+		return fmt.Sprintf("%.0f", value)
+	case value >= 0.995:
+		return fmt.Sprintf("%.1f", value)
+	}
+	return result.Number(value)
 }
 
 // drawPoints joins each series' point to its point in the category before.

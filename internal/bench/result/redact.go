@@ -7,7 +7,7 @@ import (
 )
 
 var (
-	plainWord = regexp.MustCompile(`^[\w./:=,%+-]+$`)
+	plainWord = regexp.MustCompile(`^[\w./:=,%+@-]+$`)
 	// folder matches the start of an absolute path, and not the slashes of a URL.
 	folder = regexp.MustCompile(`(^|[\s='"(])(/[^\s'"=]*/)`)
 	// password matches that part of a URL, and the value of a server's own flag.
