@@ -31,10 +31,7 @@ template <class Reader> class BatchAttention {
     }
 
   private:
-#ifndef TC
-#define TC 64
-#endif
-    static constexpr int tile_cells = TC;
+    static constexpr int tile_cells = 64;
     static constexpr int row_stride = max_width + 16; // the padding keeps rows in different cache sets
     using Tile = CellTile<tile_cells>;
     using Vectors = vf[query_vectors];

@@ -5,22 +5,13 @@
 #ifdef SLUICE_LANES
 #include "dense.h"
 #include "tile.h"
-#ifndef LOC
-#define LOC 2
-#endif
-#ifndef PV
-#define PV 512
-#endif
-#ifndef TB
-#define TB 192
-#endif
 
 namespace sluice {
 namespace {
 
 constexpr int panel_vectors = 2, panel_rows = panel_vectors * lanes;
-constexpr int panel_values = PV * 16 / lanes; // columns in a panel, which stays in the L1 cache
-constexpr int batch_tokens = TB;              // tokens whose inputs stay in the L2 cache
+constexpr int panel_values = 768 * 16 / lanes; // columns in a panel, which stays in the L1 cache
+constexpr int batch_tokens = 192;              // tokens whose inputs stay in the L2 cache
 constexpr int dense_batch_tokens = 32;        // the same, for unquantized inputs
 
 // One call's work, or a batch of its tokens.
@@ -56,21 +47,33 @@ struct Product {
     }
 };
 
-// Walks the next rows in address order while the current ones, which are read across, are computed.
+// Walks the coming rows in address order while the current ones, which are read across, are computed.
 // A fixed number of prefetches with a variable stride sets the pace without a branch.
 struct Prefetcher {
+    static constexpr int lead = 12288; // bytes beyond the start of the next rows
     const uint8_t *next;
     size_t stride;
 
-    // Covers `count` rows from r in `prefetches` prefetches. It idles past the end: those rows are another call's.
-    static INLINE Prefetcher over(const Product &p, int64_t r, int64_t count, int64_t prefetches) {
-        if (r >= p.end) return {p.row(p.end - 1), 0};
-        return {p.row(r), (size_t)ceil_div(min(count, p.end - r) * p.row_bytes, prefetches)};
+    // Reads the first `count` rows in order: reading them across, cold, is several times slower.
+    static INLINE void start(const Product &p, int64_t count) {
+        const size_t bytes = min(count * p.row_bytes + lead, (p.end - p.first) * p.row_bytes);
+        const volatile uint8_t *first = p.row(p.first);
+        for (size_t at = 0; at < bytes; at += cache_line) first[at];
     }
 
+    // Covers `count` rows from r in `prefetches` steps. It idles past the end: those rows are another call's.
+    static INLINE Prefetcher over(const Product &p, int64_t r, int64_t count, int64_t prefetches) {
+        const int64_t left = (p.end - r) * (int64_t)p.row_bytes - lead;
+        if (left <= 0) return {p.row(p.end - 1), 0};
+        return {p.row(r) + lead, (size_t)ceil_div(min<int64_t>(count * p.row_bytes, left), prefetches)};
+    }
+
+    // Prefetches go to the L2 cache. Others to the L1 cache follow `lead` bytes behind them,
+    // which on Zen 4 streams a fifth faster than either kind alone.
     template <int Prefetches> INLINE void advance() {
         UNROLL for (int i = 0; i < Prefetches; i++) {
-            __builtin_prefetch(next, 0, LOC);
+            __builtin_prefetch(next, 0, 1);
+            if (i % 2 == 0) __builtin_prefetch(next - lead, 0, 3);
             next += stride;
             asm("" : "+r"(next)); // or the compiler keeps every multiple of the stride on the stack
         }
@@ -95,6 +98,7 @@ template <class B, int Tokens> struct Multiplier {
 
 template <class B, int Tokens> __attribute__((noinline)) void multiply_streaming(const Product &p) {
     const int64_t blocks = p.k / B::values, prefetches = blocks * B::groups * group_lines<B>;
+    Prefetcher::start(p, lanes);
     for (int64_t r = p.first; r < p.end; r += lanes) {
         Rows rows;
         p.point_at(r, rows.row, lanes);
@@ -166,6 +170,7 @@ template <class B> void multiply_panels(const Product &p, Panel<B> &panel) {
     const int64_t blocks = p.k / B::values, passes = ceil_div(p.tokens, panel_tokens);
     const int64_t prefetches = blocks * B::groups * group_lines<B> * (panel_vectors + passes);
     const int64_t per_pass = p.tokens / passes, longer_passes = p.tokens % passes;
+    Prefetcher::start(p, panel_rows);
     for (int64_t r = p.first; r < p.end; r += panel_rows) {
         Rows rows[panel_vectors];
         for (int v = 0; v < panel_vectors; v++) p.point_at(r + v * lanes, rows[v].row, lanes);
@@ -226,13 +231,11 @@ Kernel kernel_for(int type) {
     case Q8_0: return quantized<Block<Q8Layout>>;
     case MXFP4: return quantized<Block<MXFP4Layout>>;
     case F32: return dense<ReadF32>;
-#ifndef FEW
     case Q5_K: return quantized<MinBlock<5>>;
     case Q5_0: return quantized<Block<Q5Layout>>;
     case Q4_0: return quantized<Block<Q4Layout>>;
     case F16: return dense<ReadF16>;
     case BF16: return dense<ReadBF16>;
-#endif
     default: return {no_format, 1, nullptr};
     }
 }
