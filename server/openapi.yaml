@@ -140,7 +140,7 @@ paths:
             example: {messages: [{role: user, content: Hello}], stream: false, options: {num_predict: 8}}
             schema:
               allOf: [{$ref: "#/components/schemas/Ollama"}]
-              properties: {messages: *objects, tools: *objects, tool_choice: {enum: [auto, none, required]}}
+              properties: {messages: *objects, tools: *objects}
       responses: &lines
         "200":
           description: One object a line, the last with stats; or with stream false, one object.
@@ -372,7 +372,9 @@ components:
       type: object
       properties:
         model: *string
-        options: {allOf: [{$ref: "#/components/schemas/Options"}], properties: {num_predict: {type: integer}}}
+        options:
+          allOf: [{$ref: "#/components/schemas/Options"}]
+          properties: {num_predict: {type: integer}, tool_choice: {enum: [auto, none, required]}}
         format: {type: [string, object]}
         think: {type: [boolean, string]}
         logprobs: {type: boolean}

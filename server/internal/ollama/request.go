@@ -17,6 +17,8 @@ type generation struct {
 	Options struct {
 		infer.Options
 		NumPredict int `json:"num_predict"`
+		// ToolChoice is not part of Ollama's API. It is an option because clients pass those through.
+		ToolChoice string `json:"tool_choice"`
 	} `json:"options"`
 	Format      wire.Raw             `json:"format"`
 	Think       wire.StringOr[*bool] `json:"think"`
@@ -71,8 +73,6 @@ type chatRequest struct {
 		ToolCallID string            `json:"tool_call_id"`
 	} `json:"messages"`
 	Tools []openai.Tool `json:"tools"`
-	// ToolChoice is not part of Ollama's API, which cannot require a call.
-	ToolChoice string `json:"tool_choice"`
 }
 
 func (c *chatRequest) empty() bool { return len(c.Messages) == 0 }
@@ -97,7 +97,7 @@ func (c *chatRequest) translate() (infer.Request, error) {
 		})
 	}
 	req.Chat.Continue = infer.EndsInReply(req.Chat.Messages)
-	req.Chat.ToolChoice.Mode = c.ToolChoice
+	req.Chat.ToolChoice.Mode = c.Options.ToolChoice
 	req.Chat.Tools, err = openai.Tools(c.Tools)
 	return req, err
 }

@@ -26,18 +26,24 @@ type wireItem struct {
 	Arguments wire.Raw `json:"arguments"`
 	Input     wire.Raw `json:"input"`
 	Output    wire.Raw `json:"output"`
+	Tools     []tool   `json:"tools"`
 }
 
 // item is one piece of a conversation. An assistant's holds only text, only reasoning or only one call.
 type item struct {
 	chat.Message
 	id string // set on Sluice's own output, for item_reference
+	// tools are declared in mid-conversation. An item that has them has no message.
+	tools []tool
 }
 
 func (it item) bytes() int {
 	total := len(it.Role) + len(it.Content) + len(it.Reasoning) + len(it.ToolCallID)
 	for _, call := range it.ToolCalls {
 		total += len(call.ID) + len(call.Name) + len(call.Arguments)
+	}
+	for _, t := range it.tools {
+		total += 2 * len(t.raw) // as sent, and parsed
 	}
 	return total
 }
@@ -72,6 +78,8 @@ func (in wireItem) translate(index int, shelf *shelf) ([]item, error) {
 			return nil, wire.Invalid(param, "the item %q is not stored; send the item itself", in.ID)
 		}
 		return []item{it}, nil
+	case in.Type == "additional_tools":
+		return []item{{tools: append([]tool{}, in.Tools...)}}, nil
 	case in.Type == "message" || in.Type == "":
 		m.Role = in.Role
 		m.Content, err = in.Content.Content(param + ".content")
@@ -103,10 +111,12 @@ func messages(instructions string, items []item) []chat.Message {
 		out = append(out, chat.Message{Role: "system", Content: instructions})
 	}
 	for _, it := range items {
-		if last := len(out) - 1; last >= 0 && sameTurn(out[last], it.Message) {
+		switch last := len(out) - 1; {
+		case it.tools != nil:
+		case last >= 0 && sameTurn(out[last], it.Message):
 			out[last].Content += it.Content
 			out[last].ToolCalls = append(slices.Clip(out[last].ToolCalls), it.ToolCalls...) // the stored item keeps its own
-		} else {
+		default:
 			out = append(out, it.Message)
 		}
 	}

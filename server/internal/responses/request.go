@@ -62,10 +62,11 @@ func (t *turn) translate() (infer.Request, error) {
 	conversation := &chat.Conversation{
 		Messages: messages(t.Instructions, t.items), Kwargs: t.Kwargs.JSON(), ReasoningEffort: t.Reasoning.Effort,
 	}
+	t.declareTools(conversation)
 	return infer.Request{
 		Model: t.Model, Chat: conversation, Options: t.Options, MaxTokens: limit, Format: format,
 		Logprobs: t.TopLogprobs > 0 || slices.Contains(t.Include, "message.output_text.logprobs"), TopLogprobs: t.TopLogprobs,
-	}, t.declareTools(conversation)
+	}, t.chooseTools(conversation)
 }
 
 func (t *turn) unsupported() error {

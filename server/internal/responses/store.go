@@ -44,7 +44,7 @@ func (s *store) of(tenant string) *shelf {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.shelves[tenant] == nil {
-		created := &shelf{free: s.limit}
+		created := &shelf{limit: s.limit, free: s.limit}
 		// It fails only for a size below 1.
 		created.responses, _ = simplelru.NewLRU(storeResponses, func(_ string, gone *stored) { created.free += gone.bytes() })
 		s.shelves[tenant] = created
@@ -53,16 +53,20 @@ func (s *store) of(tenant string) *shelf {
 }
 
 type shelf struct {
-	mu        sync.Mutex
-	free      int
-	responses *simplelru.LRU[string, *stored]
+	mu          sync.Mutex
+	limit, free int
+	responses   *simplelru.LRU[string, *stored]
 }
 
 func (s *shelf) add(id string, response *stored) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	size := response.bytes()
+	if size > s.limit {
+		return
+	}
 	s.responses.Add(id, response)
-	for s.free -= response.bytes(); s.free < 0; {
+	for s.free -= size; s.free < 0; {
 		s.responses.RemoveOldest()
 	}
 }

@@ -79,12 +79,25 @@ func (t tool) translate() chat.Tool {
 	return out
 }
 
-func (t *turn) declareTools(c *chat.Conversation) error {
-	t.tools = map[string]tool{}
-	for _, declared := range expand(t.Tools) {
-		function := declared.translate()
-		c.Tools, t.tools[function.Name] = append(c.Tools, function), declared
+func (t *turn) declareTools(c *chat.Conversation) {
+	all := slices.Clone(t.Tools)
+	for _, it := range t.items {
+		all = append(all, it.tools...)
 	}
+	t.tools = map[string]tool{}
+	places := map[string]int{} // a tool that is declared again replaces the first, in its place
+	for _, declared := range expand(all) {
+		function := declared.translate()
+		if place, again := places[function.Name]; again {
+			c.Tools[place] = function
+		} else {
+			places[function.Name], c.Tools = len(c.Tools), append(c.Tools, function)
+		}
+		t.tools[function.Name] = declared
+	}
+}
+
+func (t *turn) chooseTools(c *chat.Conversation) error {
 	c.ToolChoice = chat.ToolChoice{Mode: t.ToolChoice.String, Single: !t.parallel()}
 	switch choice := t.ToolChoice.Value; choice.Type {
 	case "":
