@@ -1,111 +1,91 @@
 package chat
 
 import (
-	"context"
-	"regexp"
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"slices"
 	"strings"
+	"time"
 
-	"github.com/ardanlabs/jinja"
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"sluice/internal/chat/sandbox"
 )
 
+// chatML serves models that come without a template.
 const chatML = `{% for m in messages %}<|im_start|>{{ m.role }}
 {{ m.content }}<|im_end|>
 {% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
 {% endif %}`
 
-// Options describe a model's template.
+// cachedGrammars is enough for several clients, each of which sends the same tools every turn.
+const cachedGrammars = 16
+
+// Options describe a model.
 type Options struct {
-	Source   string
+	// Source is the model's Jinja template; "" means ChatML.
+	Source string
+	// BOS and EOS are the text of those tokens.
 	BOS, EOS string
+	// Controls is the text of every control token.
 	Controls []string
-	Format   string
+	// Format is one of Formats, or "" to go by the template.
+	Format string
 }
 
-// Template renders conversations. It is safe for concurrent use.
+// Template renders conversations for one model. It is safe for concurrent use.
 type Template struct {
-	options  Options
-	program  *jinja.Template
-	controls *regexp.Regexp
+	program  *sandbox.Template
+	bos, eos string
+	format   *format
+	traits
+	// think is the format's tags, or those that the template uses. reasons is set if it uses any.
+	think   tags
+	reasons bool
+	stop    []string
+	// special is the controls and the format's markers. openers are those of them that start a message.
+	controls, special, openers *lexicon
+	// plain and withTools read the output without and with tools on offer.
+	plain, withTools *reading
+
+	grammars *lru.Cache[[sha256.Size]byte, string]
+	now      func() time.Time
 }
 
-// New compiles a template.
+// New compiles a template, and tries it out to learn what it can express.
+// A template that compiles but cannot run fails in Render, so that the model still serves plain completions.
 func New(o Options) (*Template, error) {
-	if o.Source == "" {
-		o.Source = chatML
+	source := cmp.Or(o.Source, chatML)
+	program, err := sandbox.Compile(source)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the model's chat template: %w", err)
 	}
-	program, err := jinja.Compile(o.Source)
-	quoted := []string{`[^\s\S]`}
-	for _, c := range o.Controls {
-		quoted = append(quoted, regexp.QuoteMeta(c))
+	t := &Template{program: program, bos: o.BOS, eos: o.EOS, controls: newLexicon(o.Controls), now: time.Now}
+	t.grammars, _ = lru.New[[sha256.Size]byte, string](cachedGrammars)
+	sample := t.learnTraits()
+	if t.format = detectFormat(source, sample); o.Format != "" {
+		i := slices.Index(Formats(), o.Format)
+		if i < 0 {
+			return nil, fmt.Errorf("there is no tool format %q; choose one of %s", o.Format, strings.Join(Formats(), ", "))
+		}
+		t.format = formats[i]
 	}
-	return &Template{o, program, regexp.MustCompile(strings.Join(quoted, "|"))}, err
+	if t.format == generic {
+		t.writesTools, t.writesCalls, t.writesResults = false, false, false
+	}
+	if t.think = t.format.think; t.think == thinkTags && strings.Contains(source, "[/THINK]") {
+		t.think = tags{"[THINK]", "[/THINK]"}
+	}
+	t.reasons = strings.Contains(source, t.think.open) || strings.Contains(source, t.think.close) || t.format == harmony
+	if t.stop = t.format.stop; o.Source == "" && !t.controls.has("<|im_end|>") {
+		t.stop = append(slices.Clone(t.stop), "<|im_end|>")
+	}
+	t.special = newLexicon(o.Controls, t.format.markers)
+	t.openers = newLexicon(t.findOpeners())
+	t.plain, t.withTools = t.newReading(o.Controls, nil), t.newReading(o.Controls, t.format.callOpeners)
+	return t, nil
 }
-
-// Formats lists the tool-call formats.
-func Formats() []string { return []string{"generic"} }
 
 // Format names the tool-call format in use.
-func (t *Template) Format() string { return "generic" }
-
-// Render builds the prompt.
-func (t *Template) Render(_ context.Context, c Conversation) (*Rendered, error) {
-	if len(c.Messages) == 0 {
-		return nil, invalid("messages", "send at least one message")
-	}
-	var messages []any
-	for _, m := range c.Messages {
-		messages = append(messages, map[string]any{"role": m.Role, "content": m.Content})
-	}
-	text, err := t.program.Render(map[string]any{"messages": messages, "add_generation_prompt": !c.NoGenerationPrompt,
-		"bos_token": t.options.BOS, "eos_token": t.options.EOS})
-	r, at := &Rendered{Grammar: c.Grammar}, 0
-	for _, m := range t.controls.FindAllStringIndex(text, -1) {
-		r.Parts = append(r.Parts, Part{Text: text[at:m[0]]}, Part{Text: text[m[0]:m[1]], Control: true})
-		at = m[1]
-	}
-	r.Parts = append(r.Parts, Part{Text: text[at:]})
-	return r, err
-}
-
-// Rendered is a prompt and how to generate from it.
-type Rendered struct {
-	Parts                 []Part
-	Grammar, GrammarAfter string
-	KeepControl           bool
-	Stop                  []string
-}
-
-// Part is a control token or the text between two.
-type Part struct {
-	Text              string
-	Control, Boundary bool
-}
-
-// Text is the whole prompt.
-func (r *Rendered) Text() string {
-	var b strings.Builder
-	for _, p := range r.Parts {
-		b.WriteString(p.Text)
-	}
-	return b.String()
-}
-
-// Parser splits one continuation into deltas.
-type Parser struct{}
-
-// NewParser returns a parser for one continuation.
-func (r *Rendered) NewParser() *Parser { return &Parser{} }
-
-// Feed takes the next text.
-func (p *Parser) Feed(text string) []Delta {
-	if text == "" {
-		return nil
-	}
-	return []Delta{{Content: text}}
-}
-
-// Finish releases what is held.
-func (p *Parser) Finish() []Delta { return nil }
-
-// InReasoning reports whether the output is inside its reasoning.
-func (p *Parser) InReasoning() bool { return false }
+func (t *Template) Format() string { return t.format.name }

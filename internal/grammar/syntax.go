@@ -15,6 +15,8 @@ type Syntax int
 const (
 	// JSON is an object, as in {"city": "Oslo"}.
 	JSON Syntax = iota
+	// SpacedJSON is JSON with a space after every colon, as templates write it.
+	SpacedJSON
 	// Gemma has bare keys in alphabetical order and raw strings, as in {city:<|"|>Oslo<|"|>}.
 	Gemma
 	// XML has a <parameter=city> element for each argument, which holds a raw string or JSON.
@@ -29,9 +31,10 @@ type quoting struct {
 }
 
 var quotings = [...]quoting{
-	JSON:  {open: `"`, close: `"`},
-	Gemma: {open: `<|"|>`, close: `<|"|>`, raw: true},
-	XML:   {close: "\n</parameter>\n", raw: true},
+	JSON:       {open: `"`, close: `"`},
+	SpacedJSON: {open: `"`, close: `"`},
+	Gemma:      {open: `<|"|>`, close: `<|"|>`, raw: true},
+	XML:        {close: "\n</parameter>\n", raw: true},
 }
 
 // spell writes one character of a string.
@@ -85,7 +88,7 @@ func (s Syntax) space(b *Builder) string {
 // inner is the syntax of what stands inside an array or object.
 func (s Syntax) inner() Syntax {
 	if s == XML {
-		return JSON
+		return SpacedJSON
 	}
 	return s
 }
@@ -101,6 +104,8 @@ func (s Syntax) ending() string {
 // key matches a property's name and what parts it from its value.
 func (s Syntax) key(name string) string {
 	switch s {
+	case SpacedJSON:
+		return Literal(ordered.Quote(name) + ": ")
 	case Gemma:
 		return Literal(name + ":")
 	case XML:
@@ -112,6 +117,8 @@ func (s Syntax) key(name string) string {
 func (s Syntax) anyKey(b *Builder) string {
 	name := `[a-zA-Z0-9_$./-]+`
 	switch s {
+	case SpacedJSON:
+		return quotings[s].text(b, 0, unbounded) + ` ": "`
 	case Gemma:
 		return name + ` ":"`
 	case XML:
