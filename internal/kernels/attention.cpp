@@ -10,7 +10,7 @@ namespace sluice {
 namespace {
 
 // With fewer queries than this, converting keys and values costs more than it saves.
-constexpr int min_batch_queries = 24;
+constexpr int min_batch_queries = 32;
 
 template <class Reader> struct Workspace {
     MaskRow masks[batch_queries];

@@ -82,28 +82,25 @@ template <class Reader> class TokenAttention {
     }
 
     void gather(const Attention &a, const Tile &tile, const Tile &next) {
-        // Each pass over the tile prefetches its share of the next tile's values, to keep memory evenly busy.
-        const int64_t passes = a.value_width / (value_vectors * lanes) * ceil_div(a.heads, dot_inputs);
-        const int share = (int)ceil_div(next.count, passes);
-        int fetched = 0;
         for (int64_t at = 0; at < a.value_width; at += value_vectors * lanes) {
             for (int64_t h = 0; h < a.heads; h += dot_inputs) {
-                for (int end = min(fetched + share, next.count); fetched < end; fetched++) {
-                    a.prefetch_value<Reader>(next.cells[fetched]);
-                }
-                with_count<dot_inputs>(a.heads - h, [&](auto n) { gather_columns<n.value>(a, tile, h, at); });
+                with_count<dot_inputs>(a.heads - h, [&](auto n) { gather_columns<n.value>(a, tile, next, h, at); });
             }
         }
     }
 
     // Adds the tile's weighted values to value_vectors*lanes columns of some heads.
-    template <int Heads> INLINE void gather_columns(const Attention &a, const Tile &tile, int64_t head, size_t at) {
+    template <int Heads>
+    INLINE void gather_columns(const Attention &a, const Tile &tile, const Tile &next, int64_t head, size_t at) {
         vf local[Heads][value_vectors];
         UNROLL for (int h = 0; h < Heads; h++) {
             UNROLL for (int v = 0; v < value_vectors; v++) local[h][v] = load<vf>(sums[head + h] + at + v * lanes);
         }
+        const size_t offset = Reader::bytes(at / 32 * 32);
+        const int prefetched = head == 0 ? next.count : 0;
         for (int c = 0; c < tile.count; c++) {
-            const uint8_t *block = a.value(tile.cells[c]) + Reader::bytes(at / 32 * 32);
+            if (c < prefetched) a.prefetch(a.value(next.cells[c]) + offset, Reader::bytes(max(value_vectors * lanes, 32)));
+            const uint8_t *block = a.value(tile.cells[c]) + offset;
             const size_t within = value_vectors * lanes < 32 ? at % 32 : 0;
             UNROLL for (int v = 0; v < value_vectors; v++) {
                 vf value = Reader::read(block, within + v * lanes);

@@ -39,6 +39,7 @@ INLINE void dot_four_rows(const uint8_t *const *rows, const float *const *inputs
             UNROLL for (int r = 0; r < 4; r++) w[r] = Reader::read(rows[r] + block * Reader::bytes(32), i);
             UNROLL for (int n = 0; n < Inputs; n++) {
                 vf x = load<vf>(inputs[n] + 32 * block + i);
+                settle(x);
                 UNROLL for (int r = 0; r < 4; r++) sums[n][r] = fma(w[r], x, sums[n][r]);
             }
         }

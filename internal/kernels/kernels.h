@@ -30,7 +30,9 @@ size_t sluice_input_bytes(int format, int64_t k);
 void sluice_prepare_input(int format, const float *x, void *input, int64_t k);
 
 // outputs[t][first + r] = dot(row first + r of weights, inputs[t]), for r < rows and t < tokens.
-// weights points at row 0, in the file's own layout; rows are packed, and aligned to no more than 16 bytes.
+// weights points at row 0, in the file's own layout; rows are packed, and need no alignment.
+// A result is the same for any first, rows and tokens. Each call restarts the stream from memory, so give it a
+// megabyte of weights where there is one.
 void sluice_matmul(int type, const void *weights, int64_t k, int64_t first, int64_t rows,
                    const void *const *inputs, float *const *outputs, int64_t tokens, void *scratch);
 
@@ -55,6 +57,8 @@ struct sluice_attention {
 };
 
 bool sluice_attention_supported(int kv_type, int64_t key_width, int64_t value_width, int64_t heads);
+
+// A query that sees no cell gives zeros. Prefill is fastest with 512 queries (tokens * heads) in a call.
 void sluice_attend(const struct sluice_attention *a, void *scratch);
 
 #ifdef __cplusplus

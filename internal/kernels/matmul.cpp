@@ -26,8 +26,8 @@ struct Product {
     const uint8_t *row(int64_t r) const { return weights + r * row_bytes; }
 
     // Rows past the end repeat the last one, and their results are dropped.
-    INLINE void point_at(int64_t r, const uint8_t **rows, int count) const {
-        for (int i = 0; i < count; i++) rows[i] = row(min(r + i, end - 1));
+    INLINE void point_at(int64_t r, Rows &rows) const {
+        for (int i = 0; i < lanes; i++) rows.row[i] = row(min(r + i, end - 1));
     }
 
     template <class V> INLINE void write(int64_t token, int64_t r, const V &sums) const {
@@ -101,7 +101,7 @@ template <class B, int Tokens> __attribute__((noinline)) void multiply_streaming
     Prefetcher::start(p, lanes);
     for (int64_t r = p.first; r < p.end; r += lanes) {
         Rows rows;
-        p.point_at(r, rows.row, lanes);
+        p.point_at(r, rows);
         Multiplier<B, Tokens> sink{{p.inputs, 0}, Prefetcher::over(p, r + lanes, lanes, prefetches), {}};
         for (size_t at = 0; at < p.row_bytes; at += B::bytes) B::decode(rows, at, sink);
         UNROLL for (int t = 0; t < Tokens; t++) p.write(t, r, vf(sink.sums[t][0]));
@@ -173,7 +173,7 @@ template <class B> void multiply_panels(const Product &p, Panel<B> &panel) {
     Prefetcher::start(p, panel_rows);
     for (int64_t r = p.first; r < p.end; r += panel_rows) {
         Rows rows[panel_vectors];
-        for (int v = 0; v < panel_vectors; v++) p.point_at(r + v * lanes, rows[v].row, lanes);
+        for (int v = 0; v < panel_vectors; v++) p.point_at(r + v * lanes, rows[v]);
         panel.ahead = Prefetcher::over(p, r + panel_rows, panel_rows, prefetches);
         memset(panel.sums, 0, p.tokens * sizeof panel.sums[0]);
         for (panel.first = 0; panel.first < blocks; panel.first += panel.capacity) {
@@ -201,14 +201,17 @@ template <class B> void multiply_quantized(Product p, void *scratch) {
 template <class Reader> void multiply_dense(Product whole, void *) {
     whole.row_bytes = Reader::bytes(whole.k);
     whole.in_batches(dense_batch_tokens, [](const Product &p) {
-        for (int64_t r = p.first; r < p.end; r += 4) {
+        // One row from each quarter of the range makes four long streams, which hardware prefetchers follow well.
+        const int64_t quarter = ceil_div(p.end - p.first, 4);
+        for (int64_t r = p.first; r < p.first + quarter; r++) {
+            int64_t at[4];
             const uint8_t *rows[4];
-            p.point_at(r, rows, 4);
+            for (int i = 0; i < 4; i++) rows[i] = p.row(at[i] = min(r + i * quarter, p.end - 1));
             for (int64_t t = 0; t < p.tokens; t += dot_inputs) {
                 with_count<dot_inputs>(p.tokens - t, [&](auto n) {
                     vf4 sums[n.value];
                     dot_four_rows<Reader, n.value>(rows, (const float *const *)p.inputs + t, p.k, sums);
-                    for (int i = 0; i < n.value; i++) p.write(t + i, r, sums[i]);
+                    for (int i = 0; i < 4 * n.value; i++) p.outputs[t + i / 4][at[i % 4]] = sums[i / 4][i % 4];
                 });
             }
         }

@@ -10,7 +10,7 @@ constexpr bool unsigned_weights = true; // dot4 takes unsigned weights, so signe
 constexpr int operand_values = 2; // dot2 does twice the work of fma, so attention packs 16-bit operands
 
 // Register tiles.
-constexpr int stream_tokens = 3, panel_tokens = 4, dot_inputs = 2, query_vectors = 2, query_outputs = 4;
+constexpr int stream_tokens = 4, panel_tokens = 5, dot_inputs = 2, query_vectors = 2, query_outputs = 4;
 
 INLINE vf fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vf max(vf a, vf b) { return _mm256_max_ps(a, b); }
@@ -85,8 +85,8 @@ INLINE void columns32(const Rows &r, size_t at, vi *out) {
 using Inputs16 = const int8_t *;
 INLINE Inputs16 load_inputs(const int8_t *p) { return p; }
 
-// Makes the compiler finish v here, where it would otherwise put off a chain of sums and spill its terms.
-INLINE void settle(vi &v) { asm volatile("" : "+x"(v)); }
+// Puts v in a register here. Left alone, GCC reloads operands for each use, and puts off sums until they spill.
+template <class V> INLINE void settle(V &v) { asm volatile("" : "+x"(v)); }
 
 // Adds to each lane the dot product of two pairs of 16-bit numbers.
 INLINE vi dot2(vi total, vi a, vi b) { return total + (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b); }

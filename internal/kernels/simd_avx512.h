@@ -111,7 +111,7 @@ INLINE vi dot2(vi total, vi a, vi b) {
     return total;
 }
 
-// Makes the compiler finish v here, where it would otherwise put off a chain of sums and spill its terms.
-INLINE void settle(vi &v) { asm volatile("" : "+v"(v)); }
+// Puts v in a register here. Left alone, GCC reloads operands for each use, and puts off sums until they spill.
+template <class V> INLINE void settle(V &v) { asm volatile("" : "+v"(v)); }
 
 } // namespace sluice

@@ -86,7 +86,7 @@ INLINE vi dot2(vi total, vi a, vi b) {
     return total + vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
 }
 
-// Makes the compiler finish v here, where it would otherwise put off a chain of sums and spill its terms.
-INLINE void settle(vi &v) { asm volatile("" : "+w"(v)); }
+// Puts v in a register here. Left alone, GCC reloads operands for each use, and puts off sums until they spill.
+template <class V> INLINE void settle(V &v) { asm volatile("" : "+w"(v)); }
 
 } // namespace sluice

@@ -29,10 +29,15 @@ template <class B, int Vectors, int Tokens> struct Tile {
             UNROLL for (int v = 0; v < Vectors; v++) partials[t][v] = B::biased ? splat(inputs[t]->bias[g]) : vi{};
         }
         UNROLL for (int step = 0; step < Group::steps; step++) {
+            vi weights[Vectors];
+            UNROLL for (int v = 0; v < Vectors; v++) {
+                weights[v] = groups[v].weights[step];
+                settle(weights[v]);
+            }
             UNROLL for (int t = 0; t < Tokens; t++) {
                 Inputs16 x = load_inputs(inputs[t]->values + 4 * Group::steps * (size_t)g + step / 4 * 16);
                 UNROLL for (int v = 0; v < Vectors; v++) {
-                    partials[t][v] = dot4<B::full_range>(partials[t][v], groups[v].weights[step], x, step % 4);
+                    partials[t][v] = dot4<B::full_range>(partials[t][v], weights[v], x, step % 4);
                 }
             }
         }
