@@ -56,6 +56,9 @@ func (t *Template) adapt(turns []turn, instructions string) []turn {
 	if t.writesCalls && !t.writesSeveral {
 		turns = serialize(turns)
 	}
+	if t.writesCalls && t.format == llama3 {
+		turns = detachContent(turns)
+	}
 	t.foldContent(turns)
 	turns = t.spellTools(turns)
 	if !t.writesRepeats {
@@ -141,6 +144,18 @@ func serialize(turns []turn) []turn {
 			first = turn{role: "assistant"}
 		}
 		turns = turns[n:]
+	}
+	return out
+}
+
+// detachContent gives the words that come with a call a message of their own, since Llama's template drops them.
+func detachContent(turns []turn) []turn {
+	var out []turn
+	for _, m := range turns {
+		if m.calls != nil && m.content != "" {
+			out, m.content = append(out, turn{role: m.role, content: m.content}), ""
+		}
+		out = append(out, m)
 	}
 	return out
 }

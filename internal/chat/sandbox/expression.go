@@ -190,8 +190,9 @@ func (p *parser) primary() string {
 		if p.eat(")") {
 			return list(nil)
 		}
-		defer p.expect(")")
-		return p.tuple(p.expression)
+		inner := p.tuple(p.expression)
+		p.expect(")")
+		return inner
 	case p.eat("["):
 		p.separated("]", func() { items = append(items, p.expression()) })
 		return list(items)
