@@ -26,10 +26,12 @@ func checkAmbiguity(p *program) error {
 	s := &search{matcher: m, record: map[site]int{}, atPlace: make([]int, len(m.places)),
 		budget: searchEffort + 8*len(m.places), blamed: -1}
 	for id := 0; id < len(p.rules) && s.running(); id++ {
-		s.consider(m.start(m.starts[id]...), id)
+		if !p.rules[id].echo {
+			s.consider(m.start(m.starts[id]...), id)
+		}
 	}
 	for i := 0; i < len(m.places) && s.running(); i++ {
-		if m.places[i].chars == nil && !m.places[i].last {
+		if m.places[i].chars == nil && !m.places[i].last && m.places[i].original == int32(i) {
 			s.consider(m.start(int32(i+1)), m.places[i].owner)
 		}
 	}
@@ -100,7 +102,7 @@ func (s *search) consider(stacks []stack, owner int) {
 func (s *search) site(st stack) site {
 	at := site{-1, -1, -1}
 	for i := 0; i < len(at) && st != 0; i++ {
-		at[i], st = s.frames[st].place, s.frames[st].below
+		at[i], st = s.top(st).original, s.frames[st].below
 	}
 	return at
 }

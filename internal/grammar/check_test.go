@@ -48,6 +48,8 @@ var refused = map[string]struct{ gbnf, reason string }{
 	"doubling empties":      {`root ::= "x" ` + strings.Repeat(`("a"? | "b"?) `, 60), "alternatives"},
 	"doubling stacks":       {`root ::= "a" root "b" | "a" root "c" | "x"`, "ever more ways"},
 	"late doubling":         {"root ::= \"hello \"{200} e\ne ::= [a-m] \"(\" e \")\" | [k-z] \"(\" e \"]\" | \"x\"", "ever more ways"},
+	"overlapping counts":    {`root ::= ([a-z]{1,300} " "?){1,300}`, "ever more ways"},
+	"doubling on return":    {"root ::= n \"1\" root \"a\" | n root \"b\" | \"x\"\nn ::= [0-9]{1,40}", "ever more ways"},
 	"growing stacks":        {`root ::= "a" root "b" | "a"*`, "ever more ways"},
 }
 

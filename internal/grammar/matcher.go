@@ -11,6 +11,8 @@ type place struct {
 	element
 	owner int  // the rule that it is in
 	last  bool // nothing follows it in its option
+	// original is the place itself or, in an echo, the one that it repeats.
+	original int32
 }
 
 // stack is an index into matcher.frames. Equal stacks have equal indexes, and 0 is the empty one.
@@ -47,7 +49,11 @@ func newMatcher(p *program) *matcher {
 			}
 			m.starts[id] = append(m.starts[id], start)
 			for i, e := range option {
-				m.places = append(m.places, place{e, id, i == len(option)-1})
+				original := int32(len(m.places))
+				if r.echo {
+					original = m.places[len(m.places)-len(option)].original
+				}
+				m.places = append(m.places, place{e, id, i == len(option)-1, original})
 			}
 		}
 	}

@@ -20,6 +20,8 @@ type element struct {
 type rule struct {
 	name    string
 	options [][]element // nil until defined
+	// echo marks a step of a counted repetition that has the shape of the rule before it.
+	echo bool
 }
 
 // program is a parsed grammar.
@@ -305,8 +307,9 @@ func (p *parser) repeat(item []element, lo, hi int) []element {
 	if hi == unbounded {
 		tail = []element{{rule: len(p.rules)}}
 	}
-	for range optional {
+	for i := range optional {
 		tail = []element{p.helper(slices.Concat(item, tail), nil)}
+		p.rules[len(p.rules)-1].echo = i >= 2
 	}
 	return append(slices.Repeat(item, lo), tail...)
 }
