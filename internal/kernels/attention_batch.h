@@ -7,7 +7,7 @@
 
 namespace sluice {
 
-constexpr int batch_queries = 512;                  // as many as keep their state in the L2 cache
+constexpr int batch_queries = 512;                   // as many as keep their state in the L2 cache
 constexpr int block_queries = query_vectors * lanes; // as many as are computed together
 
 template <class Reader> class BatchAttention {
@@ -33,6 +33,7 @@ template <class Reader> class BatchAttention {
   private:
     static constexpr int tile_cells = 64;
     static constexpr int row_stride = max_width + 16; // the padding keeps rows in different cache sets
+    static constexpr int last = operand_values - 1;   // of the values in an operand
     using Tile = CellTile<tile_cells>;
     using Vectors = vf[query_vectors];
 
@@ -56,7 +57,7 @@ template <class Reader> class BatchAttention {
 
     static INLINE void pack_row(const vf *row, size_t width, int32_t *out) {
         for (size_t v = 0; v < width / lanes / operand_values; v++) {
-            store(out + v * lanes, pack_operand(row + v * operand_values, 1, splat(1.0f)));
+            store(out + v * lanes, pack_operand(row[v * operand_values], row[v * operand_values + last]));
         }
     }
 
@@ -68,7 +69,8 @@ template <class Reader> class BatchAttention {
             const int64_t source = min(q, end - 1), head = source % a.heads;
             vf row[max_width / lanes];
             int32_t packed[max_width];
-            float scale = normalize<ReadF32>((const uint8_t *)a.query(first_token + source / a.heads, head), a.key_width, row);
+            const float *query = a.query(first_token + source / a.heads, head);
+            const float scale = normalize<ReadF32>((const uint8_t *)query, a.key_width, row);
             pack_row(row, a.key_width, packed);
             for (int64_t i = 0; i < a.key_width / operand_values; i++) set_lane(block.queries[i], q, packed[i]);
             set_lane(block.scale, q, scale * a.scale);
@@ -90,7 +92,7 @@ template <class Reader> class BatchAttention {
                 value_scales[c + i] = normalize<Reader>(a.value(tile.cells[c + i]), a.value_width, rows[i]);
             }
             for (int64_t v = 0; v < a.value_width / lanes; v++) {
-                store(values[c / operand_values] + v * lanes, pack_operand(&rows[0][0] + v, max_width / lanes, splat(1.0f)));
+                store(values[c / operand_values] + v * lanes, pack_operand(rows[0][v], rows[last][v]));
             }
         }
     }
@@ -100,7 +102,7 @@ template <class Reader> class BatchAttention {
         if (tile.count == tile_cells && tile.cells[tile_cells - 1] - tile.cells[0] == tile_cells - 1) {
             memcpy(mask.bias, row.entries + tile.cells[0], sizeof mask.bias);
         } else {
-            for (int c = 0; c < tile_cells; c++) mask.bias[c] = c < tile.count ? row.entries[tile.cells[c]] : half_minus_infinity;
+            tile.gather_mask(row, mask.bias);
         }
         uint16_t visible = 0, biased = 0;
         for (uint16_t bias : mask.bias) {
@@ -133,8 +135,9 @@ template <class Reader> class BatchAttention {
     }
 
     __attribute__((noinline)) void score(const Attention &a, const Block &block, int cells) {
+        const size_t depth = a.key_width / operand_values;
         for (int c = 0; c < cells; c += query_outputs) {
-            multiply_operands<row_stride, 1>(block.queries, keys[c], a.key_width / operand_values, [&](int n, int v, vf sum) {
+            multiply_operands<row_stride, 1>(block.queries, keys[c], depth, [&](int n, int v, vf sum) {
                 scores[c + n][v] = sum * (block.scale[v] * key_scales[c + n]);
             });
         }
@@ -148,7 +151,9 @@ template <class Reader> class BatchAttention {
             const int from = int(t * a.heads - begin), to = from + (int)a.heads;
             for (int v = max(from, 0) / lanes; v < query_vectors && v * lanes < to; v++) {
                 const vi own = (lane_numbers >= from - v * lanes) & (lane_numbers < to - v * lanes);
-                for (int c = 0; c < cells; c++) scores[c][v] += (vf)((vi)splat(half_to_float(tile_masks[t].bias[c])) & own);
+                for (int c = 0; c < cells; c++) {
+                    scores[c][v] += (vf)((vi)splat(half_to_float(tile_masks[t].bias[c])) & own);
+                }
             }
         }
     }
@@ -170,12 +175,13 @@ template <class Reader> class BatchAttention {
             scale[v] = total * (1 / operand_range);
             const vf factor = operand_range / max(total, splat(1e-30f));
             for (int c = 0; c < cells; c += operand_values) {
-                weights[c / operand_values][v] = pack_operand(&scores[0][0] + c * query_vectors + v, query_vectors, factor);
+                weights[c / operand_values][v] = pack_operand(scores[c][v] * factor, scores[c + last][v] * factor);
             }
         }
     }
 
-    __attribute__((noinline)) void gather(const Attention &a, Block &block, int cells, const Vectors &decay, const Vectors &scale) {
+    __attribute__((noinline))
+    void gather(const Attention &a, Block &block, int cells, const Vectors &decay, const Vectors &scale) {
         for (int64_t i = 0, width = a.value_width; i < width; i += query_outputs) {
             multiply_operands<1, row_stride>(weights, values[0] + i, cells / operand_values, [&](int n, int v, vf sum) {
                 block.sums[i + n][v] = fma(sum, scale[v], block.sums[i + n][v] * decay[v]);

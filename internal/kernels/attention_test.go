@@ -141,6 +141,12 @@ func TestHiddenCellsChangeNoBits(t *testing.T) {
 			if !slices.Equal(attend(t, sparse), attend(t, dense)) {
 				t.Errorf("%d tokens: spreading the cells among hidden NaNs changed the result", tokens)
 			}
+			strided, size := dense, dense.KeyStride
+			strided.Keys, strided.Values = sparse.Keys[2*size:], sparse.Values[2*size:]
+			strided.KeyStride, strided.ValueStride = spacing*size, spacing*size
+			if !slices.Equal(attend(t, strided), attend(t, dense)) {
+				t.Errorf("%d tokens: stepping over the NaNs with a stride changed the result", tokens)
+			}
 		}
 	})
 }

@@ -56,7 +56,7 @@ template <class Reader> class TokenAttention {
     void weigh(const Attention &a, const Tile &tile, const MaskRow &mask) {
         constexpr int vectors = tile_cells / lanes;
         uint16_t bias[tile_cells];
-        for (int c = 0; c < tile_cells; c++) bias[c] = c < tile.count ? mask.entries[tile.cells[c]] : half_minus_infinity;
+        tile.gather_mask(mask, bias);
         for (int64_t h = 0; h < a.heads; h++) {
             for (int c = tile.count; c < tile_cells; c++) scores[h][c] = 0;
             vf logits[vectors], highest = splat(peaks[h]);

@@ -45,6 +45,11 @@ inline bool see_alike(const MaskRow &a, const MaskRow &b) {
 template <int Capacity> struct CellTile {
     int count;
     int64_t cells[Capacity];
+
+    // Copies these cells' mask entries, and hides the repeats.
+    INLINE void gather_mask(const MaskRow &row, uint16_t *out) const {
+        for (int c = 0; c < Capacity; c++) out[c] = c < count ? row.entries[cells[c]] : half_minus_infinity;
+    }
 };
 
 // Lists the cells that any of some tokens sees.

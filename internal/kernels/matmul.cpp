@@ -72,7 +72,7 @@ struct Prefetcher {
     // which on Zen 4 streams a fifth faster than either kind alone.
     template <int Prefetches> INLINE void advance() {
         UNROLL for (int i = 0; i < Prefetches; i++) {
-            __builtin_prefetch(next, 0, 1);
+            __builtin_prefetch(next, 0, 2);
             if (i % 2 == 0) __builtin_prefetch(next - lead, 0, 3);
             next += stride;
             asm("" : "+r"(next)); // or the compiler keeps every multiple of the stride on the stack

@@ -9,10 +9,10 @@ namespace sluice {
 
 constexpr float operand_range = 32760;
 
-// Packs in[0], and in[stride] if a lane holds two, after multiplying by factor.
-INLINE vi pack_operand(const vf *in, size_t stride, vf factor) {
-    if constexpr (operand_values == 1) return (vi)(in[0] * factor);
-    return (round_to_int(in[0] * factor) & 0xffff) | shift_left(round_to_int(in[stride] * factor), 16);
+// Where a lane holds one value, first and last are the same.
+INLINE vi pack_operand(vf first, vf last) {
+    if constexpr (operand_values == 1) return (vi)first;
+    return (round_to_int(first) & 0xffff) | shift_left(round_to_int(last), 16);
 }
 
 INLINE vi add_product(vi sum, vi a, vi b) {

@@ -91,13 +91,14 @@ template <class V> INLINE void settle(V &v) { asm volatile("" : "+x"(v)); }
 // Adds to each lane the dot product of two pairs of 16-bit numbers.
 INLINE vi dot2(vi total, vi a, vi b) { return total + (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
 
-#ifdef __AVXVNNI__
+// The same instruction has an AVX-512 encoding, which lets machines without AVX-VNNI test this path.
+#if defined(__AVXVNNI__) || (defined(__AVX512VNNI__) && defined(__AVX512VL__))
 
 constexpr const char *isa_name = "avx2-vnni";
 constexpr bool narrow_partials = false; // a partial sum is one 32-bit number
 
 template <bool FullRange> INLINE vi dot4(vi partial, vi weights, Inputs16 x, int i) {
-    return (vi)_mm256_dpbusd_avx_epi32((__m256i)partial, (__m256i)weights, (__m256i)splat(load<int32_t>(x + 4 * i)));
+    return (vi)_mm256_dpbusd_epi32((__m256i)partial, (__m256i)weights, (__m256i)splat(load<int32_t>(x + 4 * i)));
 }
 
 template <bool FullRange> INLINE vi widen(vi partial) { return partial; }

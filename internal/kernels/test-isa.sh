@@ -24,7 +24,13 @@ for isa; do
     case $isa in
     none) run "$isa" -march=x86-64 ;;
     avx2) run "$isa" -march=haswell ;;
-    avx2-vnni) run "$isa" -march=alderlake ;;
+    avx2-vnni)
+        if grep -qw avx_vnni /proc/cpuinfo; then
+            run "$isa" "-march=haswell -mavxvnni"
+        else
+            run "$isa" "-march=haswell -mavx512vl -mavx512vnni"
+        fi
+        ;;
     avx512-vnni) run "$isa" -march=cascadelake ;;
     neon-dotprod) GOARCH=arm64 run "$isa" -march=armv8.2-a+dotprod aarch64-linux-gnu ;;
     *)

@@ -104,12 +104,14 @@ func BenchmarkMatmul(b *testing.B) {
 	}
 }
 
-// BenchmarkAttention times one of Qwen3-30B-A3B's four key/value heads, whose rows are interleaved in the cache.
+// BenchmarkAttention times one layer of Qwen3-30B-A3B: four key/value heads, whose rows are interleaved in the cache.
 func BenchmarkAttention(b *testing.B) {
 	const width, heads, interleaved = 128, 8, 4
 	cold, scratch := newColdMemory(b), kt.Scratch(b)
 	for _, typ := range []kernels.Type{kernels.F16, kernels.Q80} {
-		for _, s := range []struct{ tokens, visible, hidden int }{{1, 256, 0}, {1, 256, 16384}, {1, 8192, 0}, {32, 8192, 0}, {64, 8192, 0}} {
+		for _, s := range []struct{ tokens, visible, hidden int }{
+			{1, 256, 0}, {1, 256, 16384}, {1, 8192, 0}, {16, 8192, 0}, {32, 8192, 0}, {64, 8192, 0},
+		} {
 			b.Run(fmt.Sprintf("%s/%dx%d+%d", kt.FormatOf(typ).Name, s.tokens, s.visible, s.hidden), func(b *testing.B) {
 				a := kernels.Attention{Type: typ, KeyWidth: width, ValueWidth: width, Heads: heads, Tokens: s.tokens, Cells: s.hidden + s.visible}
 				a = kt.NewAttention(b, a, func(token, cell int) uint16 {
@@ -117,11 +119,14 @@ func BenchmarkAttention(b *testing.B) {
 				})
 				products, bytes := s.tokens*(2*s.visible-s.tokens+1)*heads*width, 2*s.visible*a.KeyStride
 				cold.fill(slices.Repeat(a.Keys, interleaved))
-				a.KeyStride *= interleaved
-				a.ValueStride *= interleaved
-				measure(b, "cold", products, bytes, func() {
-					a.Keys, a.Values = cold.next(), cold.next()
-					a.Run(scratch)
+				row := a.KeyStride
+				a.KeyStride, a.ValueStride = interleaved*row, interleaved*row
+				measure(b, "cold", interleaved*products, interleaved*bytes, func() {
+					keys, values := cold.next(), cold.next()
+					for head := range interleaved {
+						a.Keys, a.Values = keys[head*row:], values[head*row:]
+						a.Run(scratch)
+					}
 				})
 			})
 		}

@@ -67,7 +67,8 @@ void oracle_prepare(int type, const float *x, void *out, int64_t n) {
 }
 
 // Goes 16 rows at a time, as ggml's own products do.
-void oracle_multiply(int type, const char *weights, int64_t k, int64_t rows, const char *inputs, int64_t tokens, float *out) {
+void oracle_multiply(int type, const char *weights, int64_t k, int64_t rows, const char *inputs, int64_t tokens,
+                     float *out) {
     const struct ggml_type_traits_cpu *traits = ggml_get_type_traits_cpu(type);
     const size_t row_size = ggml_row_size(type, k), input_size = ggml_row_size(traits->vec_dot_type, k);
     for (int64_t first = 0; first < rows; first += 16) {
