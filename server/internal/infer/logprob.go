@@ -19,11 +19,17 @@ type Candidate struct {
 }
 
 func newLogprob(vocab *engine.Vocab, token engine.Event) Logprob {
+	piece := func(t engine.Token) string {
+		if token.Finish == engine.FinishEnd && t == token.Token {
+			return "" // it adds nothing to the text, which the tokens' bytes must add up to
+		}
+		return vocab.Piece(t)
+	}
 	top := make([]Candidate, len(token.Top))
 	for i, rival := range token.Top {
-		top[i] = newCandidate(vocab.Piece(rival.Token), rival.Logprob)
+		top[i] = newCandidate(piece(rival.Token), rival.Logprob)
 	}
-	return Logprob{newCandidate(vocab.Piece(token.Token), token.Logprob), top}
+	return Logprob{newCandidate(piece(token.Token), token.Logprob), top}
 }
 
 func newCandidate(piece string, logprob float32) Candidate {

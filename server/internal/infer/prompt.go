@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"iter"
 	"net/http"
 	"slices"
 	"strings"
@@ -43,7 +42,7 @@ func Text(s string) Input { return Input{String: s, IsString: true} }
 // Tokens tokenizes raw input, in which control-token text means the control token.
 func (m *Model) Tokens(param string, in Input) ([]engine.Token, error) {
 	if !in.IsString {
-		return in.Value, m.checkTokens(param, slices.Values(in.Value))
+		return in.Value, m.checkTokens(param, in.Value)
 	}
 	return m.Tokenize(in.String, true)
 }
@@ -91,9 +90,9 @@ func (m *Model) checkSize(textBytes int) error {
 	return nil
 }
 
-func (m *Model) checkTokens(param string, tokens iter.Seq[engine.Token]) error {
+func (m *Model) checkTokens(param string, tokens []engine.Token) error {
 	size := m.Vocab().Size()
-	for token := range tokens {
+	for _, token := range tokens {
 		if token < 0 || int(token) >= size {
 			return wire.Invalid(param, "token %d is not in the vocabulary, which has %d", token, size)
 		}
@@ -113,7 +112,6 @@ func (m *Model) Render(ctx context.Context, c chat.Conversation) (*chat.Rendered
 	if err != nil {
 		return nil, engine.Prompt{}, err
 	}
-	c.Messages = withoutBillingLine(c.Messages)
 	rendered, err := template.Render(ctx, c)
 	if err != nil {
 		return nil, engine.Prompt{}, err
@@ -146,17 +144,4 @@ func (m *Model) tokenizeParts(parts []chat.Part) (engine.Prompt, error) {
 	}
 	p.Boundaries = slices.Compact(p.Boundaries)
 	return p, nil
-}
-
-// withoutBillingLine drops the line that Claude Code puts at the head of its system prompt.
-// It changes with every request, so nothing after it could be reused.
-func withoutBillingLine(messages []chat.Message) []chat.Message {
-	if len(messages) == 0 || messages[0].Role != "system" || !strings.HasPrefix(messages[0].Content, "x-anthropic-billing-header:") {
-		return messages
-	}
-	messages = slices.Clone(messages)
-	if _, messages[0].Content, _ = strings.Cut(messages[0].Content, "\n"); messages[0].Content == "" {
-		return messages[1:]
-	}
-	return messages
 }

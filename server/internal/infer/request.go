@@ -91,7 +91,7 @@ func EndsInReply(messages []chat.Message) bool {
 
 func (r *Request) choices() int { return max(len(r.Prompts), 1) * max(r.N, 1) }
 
-// check refuses what no model could serve, before one is loaded.
+// check holds a request to the API's limits before a model is loaded. The engine checks the rest.
 func (r *Request) check() error {
 	if r.Chat == nil && len(r.Prompts) == 0 {
 		return wire.Invalid("prompt", "send a prompt")
@@ -109,12 +109,7 @@ func (r *Request) check() error {
 		wire.Limit("stop", len(stops), wire.MaxStops, "stop strings"),
 		wire.Limit("stop", longest, wire.MaxStopBytes, "bytes in a stop string"),
 		within("top_logprobs", &r.TopLogprobs, 0, wire.MaxTopLogprobs),
-		within("temperature", r.Temperature, 0, 100),
-		within("top_p", r.TopP, 0, 1),
-		within("min_p", r.MinP, 0, 1),
 		within("top_k", r.TopK, -1, math.MaxInt32),
-		within("repeat_penalty", r.RepeatPenalty, 0, 100),
-		within("repetition_penalty", r.RepetitionPenalty, 0, 100),
 		within("repeat_last_n", r.RepeatLastN, -1, math.MaxInt32),
 		within("presence_penalty", r.PresencePenalty, -2, 2),
 		within("frequency_penalty", r.FrequencyPenalty, -2, 2),
@@ -123,7 +118,7 @@ func (r *Request) check() error {
 
 func within[T int | float32](param string, value *T, low, high T) error {
 	if value != nil && (*value < low || *value > high) {
-		return wire.Invalid(param, "must be between %v and %v, not %v", low, high, *value)
+		return wire.Invalid(param, "must be from %v to %v, not %v", low, high, *value)
 	}
 	return nil
 }
@@ -135,7 +130,7 @@ func (o *Options) stops() []string {
 
 // sampling lays the options over a model's defaults.
 func (o *Options) sampling(info engine.Info) engine.Sampling {
-	s := engine.Sampling{Temperature: 1}
+	s := info.Sampling
 	override(&s.Temperature, o.Temperature)
 	override(&s.TopK, o.TopK)
 	override(&s.TopP, o.TopP)

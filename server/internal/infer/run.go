@@ -108,6 +108,7 @@ func (r *Run) Close() {
 func (r *Run) take(emit func(Event)) {
 	tokens, done := r.stream.Take()
 	var progress PromptProgress
+	progress.Processed, progress.Cached, progress.Total = r.stream.Progress()
 	if progress != r.Progress {
 		r.Progress = progress
 		emit(Event{Step: Progress})

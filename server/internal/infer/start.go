@@ -2,7 +2,6 @@ package infer
 
 import (
 	"context"
-	"maps"
 	"net/http"
 	"time"
 
@@ -74,14 +73,6 @@ func (m *Model) prepare(ctx context.Context, req Request) (engine.Request, *chat
 		Scope: Scope(ctx, req.CachePrompt), N: req.N, MaxTokens: req.MaxTokens,
 		Sampling: req.sampling(m.Info()), Stop: req.stops(), IgnoreEOS: req.IgnoreEOS,
 		Logprobs: req.Logprobs, TopLogprobs: req.TopLogprobs,
-	}
-	if err := m.checkTokens("logit_bias", maps.Keys(req.LogitBias)); err != nil {
-		return work, nil, err
-	}
-	if req.Grammar != "" {
-		if err := grammar.Check(req.Grammar); err != nil {
-			return work, nil, wire.Invalid("grammar", "%v", err)
-		}
 	}
 	if req.Chat == nil {
 		err := m.prepareRaw(req, &work)
