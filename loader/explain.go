@@ -33,7 +33,7 @@ func explainContent(start []byte) string {
 	switch {
 	case len(start) == 0:
 		return "the file is empty; download it again"
-	case strings.HasPrefix(gguf.Magic, string(start)):
+	case len(start) < len(gguf.Magic) && string(start) == gguf.Magic[:len(start)]:
 		return "the file is truncated; download it again"
 	case len(start) > 10 && string(start[5:10]) == "\x00\x00\x00{\"":
 		return "this is a safetensors file, not a GGUF; " + getGGUF

@@ -32,30 +32,29 @@ var builders = map[Kind]func() *Model{
 
 func qwen3MoE() *Model {
 	m := newSmall("qwen3moe", mostlyQ8_0, gguf.Q8_0, gguf.Q8_0)
-	m.routing(experts, expertsUsed, 256)
+	m.routing(experts, expertsUsed, width)
 	for layer := range layers {
-		b := block{m, layer, gguf.Q8_0}
-		b.attention(gguf.Q8_0, width)
-		b.headNorms()
-		b.norm("ffn_norm", width)
-		b.experts(gguf.Q8_0, gguf.Q8_0, 256)
+		block{m, layer, gguf.Q8_0}.qwen3MoE(gguf.Q8_0, gguf.Q8_0, gguf.Q8_0)
 	}
 	return m
 }
 
 func mixed() *Model {
 	m := newSmall("qwen3moe", mostlyQ4KM, gguf.Q4K, gguf.Q6K)
-	m.routing(experts, expertsUsed, 256)
+	m.routing(experts, expertsUsed, width)
 	for layer, types := range [layers]struct{ up, down gguf.Type }{
 		{gguf.Q4K, gguf.Q6K}, {gguf.Q4K, gguf.Q4K}, {gguf.Q5_0, gguf.Q5_0}, {gguf.Q4K, gguf.Q6K},
 	} {
-		b := block{m, layer, gguf.Q4K}
-		b.attention(gguf.Q6K, width)
-		b.headNorms()
-		b.norm("ffn_norm", width)
-		b.experts(types.up, types.down, 256)
+		block{m, layer, gguf.Q4K}.qwen3MoE(gguf.Q6K, types.up, types.down)
 	}
 	return m
+}
+
+func (b block) qwen3MoE(values, up, down gguf.Type) {
+	b.attention(values, width)
+	b.headNorms()
+	b.norm("ffn_norm", width)
+	b.experts(up, down, width)
 }
 
 func gptOSS() *Model {
