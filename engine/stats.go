@@ -57,9 +57,11 @@ type KVStats struct {
 
 // Snapshot is the whole process's state and totals since it started.
 type Snapshot struct {
+	// Running counts branches, and Waiting requests that have not started.
 	Running, Waiting int
 	Preemptions      int64
-	// Experts is the sum over all requests. WarmBytes were read in the background, for none of them.
+	// Experts is the sum over all requests, with time that they shared counted once.
+	// WarmBytes were read in the background, for none of them.
 	Experts   ExpertStats
 	WarmBytes int64
 	// PoolSlots can each hold an expert, in PoolBytes; PoolResident do.
@@ -68,7 +70,8 @@ type Snapshot struct {
 	// KVTokens of KVCapacity are in use, by running requests and cached prefixes.
 	KVTokens, KVCapacity int
 	KVEvictedTokens      int64
-	CheckpointBytes      int64
+	// StateBytes is the memory that the context has taken, of which CheckpointBytes are checkpoints.
+	StateBytes, CheckpointBytes int64
 	// DiskBytes is the size of the persisted prefixes.
 	DiskBytes, DiskWrittenBytes int64
 }

@@ -128,12 +128,14 @@ func (p *Pool) drop(k key) {
 	}
 }
 
-// Poll keeps reads going while compute is elsewhere, and reports whether it is worth calling again.
-func (p *Pool) Poll() bool {
+// Poll keeps reads going while compute is elsewhere.
+func (p *Pool) Poll() {
 	p.collect(0)
 	p.pump()
-	return p.reads.inFlight > 0
 }
+
+// Reading reports whether a read is in flight, and so whether Poll has anything to do.
+func (p *Pool) Reading() bool { return p.reads.inFlight > 0 }
 
 func (p *Pool) stalled() error {
 	return fmt.Errorf("no read of the model file has finished in %v; check the disk that holds it", p.Patience)

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"sluice/engine"
+	"sluice/internal/bytesize"
+	"sluice/internal/machine"
+	"sluice/internal/store"
+	"sluice/loader"
+	"sluice/moe"
+)
+
+// addEngineFlags adds the flags that engineConfig reads.
+func addEngineFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	choice := func(name, usage string, choices ...string) {
+		flags.String(name, choices[0], usage+": "+strings.Join(choices, ", "))
+		_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+	}
+	flags.String("memory", "", "ceiling for the whole process, such as 8GiB or 50% (default: most of what is available)")
+	flags.Int("ctx", 0, "tokens that all requests together can hold; one may fill it (default: 32768 where it fits)")
+	flags.Int("parallel", 0, "replies generated at once (default 8, or 4 for models with large per-sequence state)")
+	flags.Int("batch", 0, "most tokens computed in one step (default 1024, or 512 for dense models)")
+	flags.Int("threads", 0, "compute threads (default: the physical cores)")
+	flags.Int("max-queue", 256, "requests that may wait before the answer is 429")
+	choice("device", "where to compute", "auto", "cpu")
+	choice("kv-type", "how keys and values are stored", "f16", "q8_0")
+	choice("kernels", "Sluice's CPU kernels, or llama.cpp's", "auto", "ggml")
+	choice("expert-cache", "off is plain llama.cpp over mmap, and ignores --memory", "on", "off")
+	flags.Int("expert-slots", 0, "mean expert slots per layer, instead of what --memory leaves")
+	choice("expert-policy", "which expert is evicted", moe.Policies()...)
+	choice("expert-predictor", "how the next layer's experts are guessed", moe.Predictors()...)
+	choice("expert-io", "how experts are read", loader.ReadModes()...)
+	flags.Int("prefetch-workers", 16, "most expert reads in flight")
+	flags.String("cache-dir", "", "where prefixes persist, or off (default: prefixes in Sluice's folder)")
+	flags.String("cache-size", "10GiB", "most that --cache-dir may hold")
+}
+
+func engineConfig(cmd *cobra.Command) (c engine.Config, err error) {
+	flags := cmd.Flags()
+	text := func(name string) string { return flags.Lookup(name).Value.String() }
+	number := func(name string) int {
+		n, _ := flags.GetInt(name)
+		return n
+	}
+	c = engine.Config{
+		Context: number("ctx"), Parallel: number("parallel"), Batch: number("batch"), Threads: number("threads"), MaxQueue: number("max-queue"),
+		KVType: strings.ToLower(text("kv-type")), Kernels: text("kernels"), Plain: text("expert-cache") == "off",
+		ExpertSlots: number("expert-slots"), ExpertPolicy: text("expert-policy"), ExpertPredictor: text("expert-predictor"),
+		ExpertIO: text("expert-io"), ReadDepth: number("prefetch-workers"),
+	}
+	if mode := text("expert-cache"); mode != "on" && mode != "off" {
+		return c, fmt.Errorf("--expert-cache is %q; choose from on, off", mode)
+	}
+	if device := strings.ToLower(text("device")); device != "auto" && device != "cpu" {
+		return c, fmt.Errorf("there is no device %q in this build, which computes on the CPU only; use --device cpu", text("device"))
+	}
+	if c.Memory, err = memoryCeiling(text("memory")); err != nil {
+		return c, err
+	}
+	if c.CacheSize, err = bytesize.Parse(text("cache-size"), 0); err != nil {
+		return c, fmt.Errorf("--cache-size: %w", err)
+	}
+	switch dir := text("cache-dir"); {
+	case dir == "off" || dir == "none" || c.CacheSize == 0 || dir == "" && flags.Changed("cache-dir"):
+	case dir != "":
+		c.CacheDir = dir
+	default:
+		// Without a home folder the server still runs, with no disk tier.
+		if home, err := store.Home(); err == nil {
+			c.CacheDir = filepath.Join(home, "prefixes")
+		}
+	}
+	if !c.Plain {
+		c.ProcessMemory = c.Memory
+	}
+	return c, c.Check()
+}
+
+func memoryCeiling(text string) (int64, error) {
+	if text == "" {
+		return engine.DefaultMemory()
+	}
+	total, _, _ := machine.Memory() // without it, only percentages are refused
+	bytes, err := bytesize.Parse(text, total)
+	if err != nil {
+		return 0, fmt.Errorf("--memory: %w", err)
+	}
+	return max(bytes, 1), nil
+}

@@ -1,0 +1,197 @@
+// Package engine runs one model: it admits requests, batches their tokens, computes, samples and emits,
+// within a memory ceiling.
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"sluice/internal/llama"
+	"sluice/kvcache"
+	"sluice/loader"
+)
+
+// Engine is a loaded model and the loop that serves it. Its methods are safe for concurrent use.
+type Engine struct {
+	plan  Plan
+	info  Info
+	log   *slog.Logger
+	vocab *Vocab
+
+	inbox     inbox
+	stopped   chan struct{}
+	closeOnce sync.Once
+
+	// mu guards what follows. The loop holds it except while it computes or sleeps.
+	mu               sync.Mutex
+	tree             *kvcache.Tree
+	waiting, running []*branch
+	pins             map[string]*pin
+	totals           Snapshot
+
+	// Only the loop uses these. experts is nil without an expert cache, and disk without a disk tier.
+	context *llama.Context
+	state   *state
+	experts *experts
+	disk    *diskTier
+	budget  budget
+	sampler sampler
+	batch   []work
+}
+
+// Info describes the loaded model.
+type Info struct {
+	Name, Architecture, Quantization string
+	// ChatTemplate is "" if the file has none.
+	ChatTemplate          string
+	Context, Embedding    int
+	Parameters, FileBytes int64
+	// MemoryBytes is the most that the engine will use.
+	MemoryBytes int64
+	// Sampling is what the model's file recommends, or else temperature 1.
+	Sampling Sampling
+	// Kernels and ExpertIO say what is in use; each is "" if it does not apply.
+	Kernels, ExpertIO string
+}
+
+// Open checks and loads a model, and starts its loop.
+func Open(c Config) (*Engine, error) {
+	file, err := loader.Open(c.Path)
+	if err != nil {
+		return nil, err
+	}
+	if err := Supports(file.Arch); err != nil {
+		return nil, fmt.Errorf("%s: %w", c.Path, err)
+	}
+	plan, err := NewPlan(file, c)
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{plan: plan, log: plan.config.Log, stopped: make(chan struct{}), pins: map[string]*pin{}}
+	e.inbox.wake = make(chan struct{}, 1)
+	if err := e.load(file); err != nil {
+		e.free()
+		return nil, fmt.Errorf("%s: %w", c.Path, err)
+	}
+	e.describe(file)
+	go e.run()
+	return e, nil
+}
+
+func (e *Engine) load(file *loader.Model) (err error) {
+	c := e.plan.config
+	options := llama.ModelOptions{Plain: c.Plain, Kernels: !c.Plain && c.Kernels != "ggml"}
+	contextOptions := llama.ContextOptions{
+		Cells: e.plan.cells, Batch: c.Batch, Sequences: e.plan.sequences, Threads: c.Threads, QuantizeState: c.KVType == "q8_0",
+	}
+	if !c.Plain && len(e.plan.shape.layers) > 0 {
+		if e.experts, err = newExperts(file, &e.plan); err != nil {
+			return err
+		}
+		options.ExpertTensors, contextOptions.Experts = e.experts.tensorNames(), e.experts
+	}
+	stopPopulating := func() {}
+	if e.experts != nil {
+		stopPopulating = e.experts.store.populateWhileLoading(e.plan.Pool)
+	}
+	model, err := llama.Load(file.Paths, options)
+	stopPopulating()
+	if err != nil {
+		return fmt.Errorf("llama.cpp cannot load it: %w; try another GGUF of this model", err)
+	}
+	if e.context, err = model.NewContext(contextOptions); err != nil {
+		model.Close()
+		return fmt.Errorf("llama.cpp cannot run it with these settings: %w", err)
+	}
+	e.vocab, e.sampler.vocab = &Vocab{model.Vocab}, model.Vocab
+	e.state = newState(e.context, e.plan.sequences)
+	e.plan.correct(e.context, e.state)
+	e.tree = kvcache.NewTree(kvcache.Config{
+		Memory: e.state, Cells: e.plan.Context, Sequences: e.state.scratch, CheckpointBytes: e.plan.checkpointBudget, Evicting: e.persist,
+	})
+	if e.experts != nil {
+		if err := e.experts.start(file, model); err != nil {
+			return err
+		}
+	}
+	e.disk = openDiskTier(file, &e.plan, e.experts)
+	return e.fitPool(1, 1)
+}
+
+func (e *Engine) describe(file *loader.Model) {
+	c, s := e.plan.config, e.plan.shape
+	name, _ := file.Text("general.name")
+	template, _ := file.Text("tokenizer.chat_template")
+	e.info = Info{
+		Name: cmp.Or(name, filepath.Base(c.Path)), Architecture: file.Arch, Quantization: file.Quantization(), ChatTemplate: template,
+		Context: e.plan.Context, Embedding: e.context.Width, Parameters: s.parameters, FileBytes: s.denseBytes + s.expertBytes,
+		MemoryBytes: min(e.plan.Ceiling, e.plan.Most), Sampling: recommendedSampling(file),
+	}
+	if !c.Plain && c.Kernels != "ggml" {
+		e.info.Kernels = llama.Kernels()
+	}
+	if e.experts != nil {
+		e.info.ExpertIO = e.experts.store.reader.Mode
+	}
+	e.totals.KVCapacity = e.plan.Context
+	e.publish()
+}
+
+func recommendedSampling(file *loader.Model) Sampling {
+	s := Sampling{Temperature: 1}
+	for key, field := range map[string]*float32{"temp": &s.Temperature, "top_p": &s.TopP, "min_p": &s.MinP} {
+		if value, ok := file.Float("general.sampling." + key); ok && value >= 0 && value <= 1 {
+			*field = float32(value)
+		}
+	}
+	if k, ok := file.Uint("general.sampling.top_k"); ok && k < 1<<20 {
+		s.TopK = int(k)
+	}
+	return s
+}
+
+// Close fails what is still running with ErrClosed, persists what is cached, and frees the model.
+func (e *Engine) Close() error {
+	e.closeOnce.Do(func() {
+		e.context.Abort()
+		e.inbox.close()
+		<-e.stopped
+		e.free()
+	})
+	return nil
+}
+
+func (e *Engine) free() {
+	if e.disk != nil {
+		e.disk.close()
+	}
+	if e.context != nil {
+		e.context.Close()
+	}
+	if e.experts != nil {
+		e.experts.close()
+	}
+}
+
+// Info describes the model.
+func (e *Engine) Info() Info { return e.info }
+
+// Plan is how the memory ceiling divides.
+func (e *Engine) Plan() Plan { return e.plan }
+
+// Vocab returns the model's tokenizer.
+func (e *Engine) Vocab() *Vocab { return e.vocab }
+
+// Supports returns an error if this build cannot run an architecture.
+func Supports(architecture string) error {
+	if slices.Contains(strings.Fields(llama.Architectures), architecture) {
+		return nil
+	}
+	return fmt.Errorf("this build's llama.cpp (%s) cannot generate text with the architecture %q; choose a model such as Qwen3-30B-A3B or gpt-oss-20b",
+		llama.Build, architecture)
+}

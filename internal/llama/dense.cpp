@@ -1,0 +1,173 @@
+// Products with resident weights, and attention, split between threads.
+#include "runtime.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace sluice {
+
+Multiplier::Multiplier(ggml_type type, int64_t width, bool kernels)
+    : type(type), width(width), format(kernels ? sluice_input_format(type, width) : 0) {
+    input_bytes = format ? sluice_input_bytes(format, width)
+                         : round_up(ggml_row_size(ggml_get_type_traits_cpu(type)->vec_dot_type, width), 64);
+}
+
+bool Multiplier::shares_input(const Multiplier &other) const {
+    return width == other.width && format == other.format &&
+           (format || ggml_get_type_traits_cpu(type)->vec_dot_type == ggml_get_type_traits_cpu(other.type)->vec_dot_type);
+}
+
+void Multiplier::prepare(const float *values, void *input) const {
+    if (format) {
+        sluice_prepare_input(format, values, input, width);
+    } else {
+        ggml_get_type_traits_cpu(ggml_get_type_traits_cpu(type)->vec_dot_type)->from_float(values, input, width);
+    }
+}
+
+void Multiplier::multiply(const void *weights, int64_t first, int64_t rows, const void *const *inputs, float *const *outputs,
+                          int64_t tokens, void *scratch) const {
+    if (format) {
+        sluice_matmul(type, weights, width, first, rows, inputs, outputs, tokens, scratch);
+        return;
+    }
+    auto dot = ggml_get_type_traits_cpu(type)->vec_dot;
+    size_t row_bytes = ggml_row_size(type, width);
+    for (int64_t tile = first; tile < first + rows; tile += 16) {
+        for (int64_t t = 0; t < tokens; t++) {
+            for (int64_t row = tile; row < std::min(tile + 16, first + rows); row++) {
+                dot(width, outputs[t] + row, 0, static_cast<const char *>(weights) + row * row_bytes, 0, inputs[t], 0, 1);
+            }
+        }
+    }
+}
+
+namespace {
+
+// Up to this many tokens, each thread prepares the input for itself, which is cheaper than a barrier.
+constexpr int64_t few_tokens = 4;
+
+int64_t rows_of(const ggml_tensor *t) { return t->ne[1] * t->ne[2] * t->ne[3]; }
+
+float *row_of(const ggml_tensor *t, int64_t row) {
+    int64_t i1 = row % t->ne[1], i2 = row / t->ne[1] % t->ne[2], i3 = row / t->ne[1] / t->ne[2];
+    return reinterpret_cast<float *>(static_cast<char *>(t->data) + i1 * t->nb[1] + i2 * t->nb[2] + i3 * t->nb[3]);
+}
+
+bool takes_dense(const Runtime &runtime, const ggml_tensor *op) {
+    const ggml_tensor *weights = op->src[0], *x = op->src[1];
+    return runtime.kernels && weights->op == GGML_OP_NONE && weights->ne[2] == 1 && weights->ne[3] == 1 &&
+           ggml_is_contiguous(weights) && x->type == GGML_TYPE_F32 && x->nb[0] == sizeof(float) &&
+           sluice_input_format(weights->type, weights->ne[0]) != 0;
+}
+
+// Cuts rows into one long run per thread, which streams well, and then short ones that even out the finish.
+struct RowSchedule {
+    int64_t rows, threads, long_run, short_run;
+
+    RowSchedule(int64_t rows, int64_t threads, bool streaming) : rows(rows), threads(threads) {
+        long_run = streaming ? rows * 3 / 4 / threads / SLUICE_ROW_TILE * SLUICE_ROW_TILE : 0;
+        short_run = std::min<int64_t>(round_up(ceil_div(rows - long_run * threads, threads * 4), SLUICE_ROW_TILE), streaming ? 1024 : 64);
+    }
+    int64_t first(int64_t task) const {
+        int64_t longs = long_run ? std::min(task, threads) : 0;
+        return std::min(rows, longs * long_run + (task - longs) * short_run);
+    }
+    int64_t tasks() const { return (long_run ? threads : 0) + ceil_div(rows - long_run * threads, short_run); }
+};
+
+}
+
+bool plan_dense(Runtime &runtime, const ggml_tensor *op) {
+    if (!takes_dense(runtime, op)) {
+        return false;
+    }
+    size_t bytes = Multiplier(op->src[0]->type, op->src[0]->ne[0], true).input_bytes;
+    runtime.inputs.reserve(bytes * std::max(rows_of(op->src[1]), few_tokens * runtime.threads));
+    return true;
+}
+
+bool compute_dense(Runtime &runtime, int thread, ggml_tensor *op) {
+    if (!takes_dense(runtime, op)) {
+        return false;
+    }
+    const ggml_tensor *weights = op->src[0], *x = op->src[1];
+    const Multiplier multiplier(weights->type, weights->ne[0], true);
+    const int64_t tokens = rows_of(x);
+    const bool few = tokens <= few_tokens;
+    char *inputs = runtime.inputs.as() + (few ? thread * few_tokens * multiplier.input_bytes : 0);
+    int64_t from = few ? 0 : tokens * thread / runtime.threads, to = few ? tokens : tokens * (thread + 1) / runtime.threads;
+    for (int64_t t = from; t < to; t++) {
+        multiplier.prepare(row_of(x, t), inputs + t * multiplier.input_bytes);
+    }
+    if (!few) {
+        ggml_barrier(runtime.threadpool);
+    }
+
+    Worker &worker = runtime.workers[thread];
+    const RowSchedule schedule(weights->ne[1], runtime.threads, few);
+    const int64_t blocks = ceil_div(tokens, token_block), per_block = ceil_div(tokens, blocks), runs = schedule.tasks();
+    int64_t listed = -1;
+    runtime.share(thread, blocks * runs, [&](int64_t task) {
+        int64_t block = task / runs, run = task % runs, start = block * per_block, count = std::min(per_block, tokens - start);
+        if (block != listed) {
+            for (int64_t t = 0; t < count; t++) {
+                worker.inputs[t] = inputs + (start + t) * multiplier.input_bytes;
+                worker.outputs[t] = row_of(op, start + t);
+            }
+            listed = block;
+        }
+        int64_t first = schedule.first(run);
+        multiplier.multiply(weights->data, first, schedule.first(run + 1) - first, worker.inputs, worker.outputs, count, worker.scratch.as());
+    });
+    return true;
+}
+
+bool compute_attention(Runtime &runtime, int thread, ggml_tensor *op) {
+    const ggml_tensor *q = op->src[0], *k = op->src[1], *v = op->src[2], *mask = op->src[3], *sinks = op->src[4];
+    struct { float scale, alibi, softcap; } options;
+    memcpy(&options, op->op_params, sizeof options);
+    if (!runtime.kernels || options.alibi != 0 || options.softcap != 0 || !mask || mask->type != GGML_TYPE_F16 || mask->ne[2] != 1 ||
+        q->type != GGML_TYPE_F32 || q->ne[3] != 1 || k->type != v->type || k->ne[2] != v->ne[2] || v->nb[0] > v->nb[1]) {
+        return false;
+    }
+    // With few tokens and many threads, the heads that share keys are split too.
+    const int64_t group = q->ne[2] / k->ne[2], tokens = q->ne[1], per_task = 32, blocks = ceil_div(tokens, per_task);
+    int64_t heads = group;
+    while (heads % 2 == 0 && (heads > 16 || blocks * (q->ne[2] / heads) < runtime.threads)) {
+        heads /= 2;
+    }
+    if (!sluice_attention_supported(k->type, k->ne[0], v->ne[0], heads)) {
+        return false;
+    }
+    runtime.share(thread, blocks * (q->ne[2] / heads), [&](int64_t task) {
+        // Later tokens see more, so they go first.
+        int64_t head = task / blocks * heads, token = (blocks - 1 - task % blocks) * per_task;
+        auto at = [](const ggml_tensor *t, int64_t i1, int64_t i2) { return static_cast<char *>(t->data) + i1 * t->nb[1] + i2 * t->nb[2]; };
+        sluice_attention a = {};
+        a.kv_type = k->type;
+        a.key_width = k->ne[0];
+        a.value_width = v->ne[0];
+        a.heads = heads;
+        a.tokens = std::min(per_task, tokens - token);
+        a.cells = k->ne[1];
+        a.scale = options.scale;
+        a.queries = reinterpret_cast<const float *>(at(q, token, head));
+        a.query_token_stride = q->nb[1];
+        a.query_head_stride = q->nb[2];
+        a.keys = at(k, 0, head / group);
+        a.values = at(v, 0, head / group);
+        a.key_stride = k->nb[1];
+        a.value_stride = v->nb[1];
+        a.mask = reinterpret_cast<const uint16_t *>(at(mask, token, 0));
+        a.mask_stride = mask->nb[1];
+        a.sinks = sinks ? static_cast<const float *>(sinks->data) + head : nullptr;
+        a.outputs = reinterpret_cast<float *>(at(op, head, token));
+        a.output_token_stride = op->nb[2];
+        a.output_head_stride = op->nb[1];
+        sluice_attend(&a, runtime.workers[thread].scratch.as());
+    });
+    return true;
+}
+
+}

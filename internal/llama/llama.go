@@ -1,0 +1,74 @@
+// Package llama is the only binding to llama.cpp. Callers see Go types, and check input before it gets here.
+package llama
+
+/*
+#cgo CXXFLAGS: -std=c++17 -Wall
+#cgo CPPFLAGS: -I${SRCDIR}/../kernels
+#include "shim.h"
+#include "kernels.h"
+*/
+import "C"
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+
+	_ "github.com/ollama/ollama/llama/llama.cpp/src" // compiles and links llama.cpp and ggml
+
+	_ "sluice/internal/kernels" // links kernels.h
+)
+
+// Build names the llama.cpp that is linked. State saved by another is not read.
+const Build = "ollama-v0.17.4"
+
+// Token is an index into a vocabulary.
+type Token = int32
+
+var initialize = sync.OnceFunc(func() { C.sluice_init() })
+
+// Vectorized reports whether ggml was compiled with the vector instructions that it needs to be fast.
+func Vectorized() bool {
+	initialize()
+	return C.ggml_cpu_has_avx2() != 0 || C.ggml_cpu_has_dotprod() != 0
+}
+
+// Kernels names the instruction set of Sluice's own kernels.
+func Kernels() string { return C.GoString(C.sluice_kernel_isa()) }
+
+// complaints holds what llama.cpp last logged as errors, which is the only place where it gives causes.
+var complaints struct {
+	sync.Mutex
+	lines []string
+}
+
+//export sluiceLog
+func sluiceLog(level C.int, text *C.char) {
+	if level != C.GGML_LOG_LEVEL_ERROR && !slog.Default().Enabled(context.Background(), slog.LevelDebug) {
+		return
+	}
+	line := strings.TrimSpace(C.GoString(text))
+	slog.Debug("llama.cpp", "line", line)
+	if level == C.GGML_LOG_LEVEL_ERROR {
+		complaints.Lock()
+		defer complaints.Unlock()
+		if _, cause, found := strings.Cut(line, ": "); found {
+			line = cause
+		}
+		complaints.lines = append(complaints.lines[max(0, len(complaints.lines)-2):], line)
+	}
+}
+
+// complaint takes the errors logged since the last call.
+func complaint() error {
+	complaints.Lock()
+	defer complaints.Unlock()
+	lines := complaints.lines
+	complaints.lines = nil
+	if len(lines) == 0 {
+		return errors.New("llama.cpp gave no reason")
+	}
+	return errors.New(strings.Join(lines, "; "))
+}

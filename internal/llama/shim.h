@@ -1,0 +1,64 @@
+// The calls between Go and the C++ beside it. No exception crosses them.
+#pragma once
+
+#include "abi.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// The most tensors that one expert is spread over: gate, up and down.
+#define SLUICE_MAX_PARTS 3
+
+// A runtime is one model and its one context.
+typedef struct sluice_runtime sluice_runtime;
+
+struct sluice_ready {
+    int64_t expert;
+    uintptr_t parts[SLUICE_MAX_PARTS];
+};
+
+// The memory of a context's state: bytes that grow with each token, and bytes that do not.
+struct sluice_state_size {
+    size_t per_token, fixed;
+};
+
+void sluice_init(void);
+
+// A plain runtime leaves everything to llama.cpp. Any other needs its expert tensors named before loading.
+sluice_runtime *sluice_new(uintptr_t handle, bool plain, bool kernels);
+void sluice_add_expert_tensor(sluice_runtime *, const char *name, int layer, int part);
+struct llama_model *sluice_load(sluice_runtime *, const char **paths, size_t count);
+// Gives a layer the router of the next, experts by width, to run on its own input.
+bool sluice_set_lookahead(sluice_runtime *, int layer, const float *router, int64_t experts, int64_t width);
+struct llama_context *sluice_start(sluice_runtime *, struct llama_context_params);
+void sluice_free(sluice_runtime *);
+
+struct sluice_state_size sluice_state_size(sluice_runtime *);
+int32_t sluice_decode(sluice_runtime *, struct llama_batch, bool embeddings);
+// Makes this and every later decode stop early. Any thread may call it.
+void sluice_abort(sluice_runtime *);
+void sluice_release_scratch(sluice_runtime *);
+
+// Returns INT32_MIN on failure.
+int32_t sluice_tokenize(const struct llama_vocab *, const char *text, int32_t length, int32_t *tokens, int32_t room, bool control);
+// Returns INT32_MIN on failure.
+int32_t sluice_piece(const struct llama_vocab *, int32_t token, char *text, int32_t room);
+struct llama_sampler *sluice_grammar_new(const struct llama_vocab *, const char *gbnf);
+// Moves the allowed tokens to the front, in order, and returns their number.
+size_t sluice_grammar_filter(struct llama_sampler *, int32_t *tokens, size_t count);
+bool sluice_grammar_accept(struct llama_sampler *, int32_t token);
+
+// What Go answers a call from compute with.
+enum { SLUICE_READING = 1, SLUICE_WANTS_GUESS = 2, SLUICE_FAILED = 4, SLUICE_COUNT_SHIFT = 3 };
+
+// Implemented in Go, and called only on the thread that called sluice_decode.
+void sluiceLog(int level, char *text);
+int sluiceRoute(uintptr_t handle, int layer, int32_t *ids, int count, int repeat);
+int sluiceGuess(uintptr_t handle, float *scores, int count);
+int sluiceNext(uintptr_t handle, int finished, int wait, struct sluice_ready *ready, int room);
+int sluicePoll(uintptr_t handle);
+
+#ifdef __cplusplus
+}
+#endif
