@@ -157,6 +157,7 @@ func (e *Engine) generate(b *branch, _ int, logits []float32) {
 		event.Text += g.text.flush()
 	}
 	g.last = b.job.meter.token(g.last)
+	e.totals.GeneratedTokens++
 	b.job.stream.emit(event)
 }
 

@@ -60,6 +60,8 @@ type Snapshot struct {
 	// Running counts branches, and Waiting requests that have not started.
 	Running, Waiting int
 	Preemptions      int64
+	// GeneratedTokens were sampled; ComputedTokens are those of prompts that were not cached.
+	GeneratedTokens, ComputedTokens int64
 	// Experts is the sum over all requests, with time that they shared counted once.
 	// WarmBytes were read in the background, for none of them.
 	Experts   ExpertStats

@@ -160,6 +160,7 @@ func (e *Engine) record(w work) {
 	e.tree.Extend(b.sequence, b.tokens[have:end])
 	if !w.decode {
 		b.job.meter.stats.KV.ComputedTokens += w.tokens
+		e.totals.ComputedTokens += int64(w.tokens)
 		b.job.stream.advance(b.job.meter.stats.KV)
 		for _, mark := range b.marks {
 			if mark > have && mark <= end {
