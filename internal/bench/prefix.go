@@ -112,9 +112,9 @@ func (l *prefixLane) serve(ctx context.Context, rows []*result.Row, cacheDir str
 	})
 }
 
-// text returns new text of this many tokens, which no cache holds.
-func (l *prefixLane) text(ctx context.Context, s *server, tokens int) (string, error) {
-	return l.source.Fit(tokens, func(text string) (int, error) { return s.Count(ctx, text) })
+// text returns this many tokens. With a salt for its lead, no cache holds them.
+func (l *prefixLane) text(ctx context.Context, s *server, lead string, tokens int) (string, error) {
+	return l.source.Fit(lead, tokens, func(text string) (int, error) { return s.Count(ctx, text) })
 }
 
 func (l *prefixLane) grid(ctx context.Context, rows []*result.Row) error {
@@ -139,7 +139,7 @@ func (l *prefixLane) grid(ctx context.Context, rows []*result.Row) error {
 
 // gridCell scores the same branches both ways. Full prefill keeps nothing, so the context is cold in either order.
 func (l *prefixLane) gridCell(ctx context.Context, s *server, c result.Case, sharedFirst bool) (result.Run, error) {
-	text, err := l.text(ctx, s, c.Context)
+	text, err := l.text(ctx, s, l.source.Salt(), c.Context)
 	if err != nil {
 		return nil, err
 	}
@@ -182,7 +182,7 @@ func (l *prefixLane) questions(ctx context.Context, s *server, count, candidates
 	questions := make([]client.Question, count)
 	for i := range questions {
 		for _, tokens := range append([]int{questionTokens}, slices.Repeat([]int{candidateTokens}, candidates)...) {
-			text, err := l.text(ctx, s, tokens)
+			text, err := l.text(ctx, s, "", tokens)
 			if err != nil {
 				return nil, err
 			}

@@ -26,7 +26,7 @@ type exchange struct {
 
 // complete continues new text.
 func (l *prefixLane) complete(ctx context.Context, s *server, in, out int) (exchange, error) {
-	text, err := l.text(ctx, s, in)
+	text, err := l.text(ctx, s, l.source.Salt(), in)
 	if err != nil {
 		return exchange{}, err
 	}

@@ -156,10 +156,11 @@ func (s *Source) replay(start, in, out int) Prompt {
 	return Prompt{client.Request{Raw: true, Prompt: s.steps(start, in), MaxTokens: out}, s.steps(start+in, out)}
 }
 
-// Fit returns a salted stretch of prose of about this many tokens, as count counts them.
-func (s *Source) Fit(tokens int, count func(string) (int, error)) (string, error) {
+// Fit returns lead and then prose from a random word on, about this many tokens in all, as count counts them.
+func (s *Source) Fit(lead string, tokens int, count func(string) (int, error)) (string, error) {
 	const mostBytesPerToken = 8
-	text := s.Salt() + " " + Excerpt(Prose, s.random.IntN(len(Prose)), tokens*mostBytesPerToken)
+	start := strings.LastIndexByte(Prose[:s.random.IntN(len(Prose))], ' ')
+	text := lead + Excerpt(Prose, max(0, start), tokens*mostBytesPerToken)
 	fits, tooLong := 1, len(text)+1
 	for tooLong-fits > 1 {
 		middle := (fits + tooLong) / 2

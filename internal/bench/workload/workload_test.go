@@ -32,7 +32,7 @@ func TestChatsAreSaltedByTheSeed(t *testing.T) {
 func TestFitReachesTheCount(t *testing.T) {
 	count := func(text string) (int, error) { return (len(text) + 3) / 4, nil }
 	for _, tokens := range []int{1, 19, 4000} {
-		text, err := NewSource(Shape{}, 1).Fit(tokens, count)
+		text, err := NewSource(Shape{}, 1).Fit("1.", tokens, count)
 		if n, _ := count(text); err != nil || n != tokens {
 			t.Errorf("%d tokens (%v), want %d", n, err, tokens)
 		}
