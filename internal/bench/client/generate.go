@@ -125,7 +125,7 @@ type chunk struct {
 	Usage       *struct {
 		Prompt     int `json:"prompt_tokens"`
 		Completion int `json:"completion_tokens"`
-		Details    struct {
+		Details    *struct {
 			Cached int `json:"cached_tokens"`
 		} `json:"prompt_tokens_details"`
 	}
@@ -200,12 +200,16 @@ func (r *Reply) addTokens(c *chunk, now time.Time) {
 func (r *Reply) addCounts(c *chunk) {
 	r.Fingerprint = cmp.Or(c.Fingerprint, r.Fingerprint)
 	r.Stats = cmp.Or(c.Stats, r.Stats)
-	if c.Usage != nil {
-		r.PromptTokens, r.OutputTokens, r.CachedTokens = c.Usage.Prompt, c.Usage.Completion, c.Usage.Details.Cached
-	} else if c.Done {
+	if c.Done {
 		r.PromptTokens, r.OutputTokens = c.PromptEvalCount, c.EvalCount
 	}
-	if c.Timings.Computed > 0 {
-		r.CachedTokens = max(r.CachedTokens, r.PromptTokens-c.Timings.Computed)
+	if c.Usage == nil {
+		return
+	}
+	r.PromptTokens, r.OutputTokens = c.Usage.Prompt, c.Usage.Completion
+	if c.Usage.Details != nil {
+		r.CachedTokens = c.Usage.Details.Cached
+	} else if c.Timings.Computed > 0 {
+		r.CachedTokens = max(0, r.PromptTokens-c.Timings.Computed)
 	}
 }
