@@ -66,7 +66,7 @@ func (k *constraint) key() (sum [sha256.Size]byte) {
 // but gives that up rather than fail: first for the tools that are at fault, then for all.
 func (k *constraint) compile() (gbnf string, err error) {
 	for _, enforce := range []func(Tool) bool{
-		func(tool Tool) bool { return k.forced },
+		func(Tool) bool { return k.forced },
 		func(tool Tool) bool { return k.forced && k.fault(tool) == nil },
 		func(Tool) bool { return false },
 	} {

@@ -146,12 +146,12 @@ func (j *jsonReader) add(text string) {
 }
 
 func (j *jsonReader) endMember() {
-	text := j.member.String()
-	if j.inValue && j.key == "name" && j.name == "" {
+	switch text := j.member.String(); {
+	case j.inValue && j.key == "name" && j.name == "":
 		j.name = decodeString(text)
-	} else if j.atArguments() && strings.HasPrefix(text, "{") {
+	case j.atArguments() && strings.HasPrefix(text, "{"):
 		j.early = text
-	} else if j.atArguments() {
+	case j.atArguments():
 		j.early = decodeString(text)
 	}
 	j.member.Reset()

@@ -43,6 +43,9 @@ func (c *compiler) text(all conjunction, q quoting) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	if q.raw && !c.strict && hi > block {
+		hi = unbounded // counting would forbid "<", which a long text needs more than a bound
+	}
 	compiled, sources, err := c.patternsOf(all)
 	if compiled == nil {
 		return q.text(c.Builder, lo, hi), err

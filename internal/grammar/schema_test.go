@@ -262,6 +262,18 @@ func TestArgumentSyntaxes(t *testing.T) {
 	}
 }
 
+func TestRawStringsCanHoldMarkup(t *testing.T) {
+	b := NewBuilder()
+	root, _ := b.Arguments(json.RawMessage(`{"properties":{"page":{"type":"string","minLength":1,"maxLength":9000}}}`), false, XML)
+	gbnf, err := b.Finish(root)
+	if err == nil {
+		err = Match(gbnf, "<parameter=page>\n<p>Hi</p>\n</parameter>\n")
+	}
+	if err != nil {
+		t.Error(err)
+	}
+}
+
 func TestParameterTypes(t *testing.T) {
 	got := ParameterTypes(json.RawMessage(`{"$defs":{"s":{"type":"string"}},"properties":{"a":{"$ref":"#/$defs/s"},
 		"b":{"anyOf":[{"type":"integer"},{"type":"null"}]},"c":{"enum":["1","2"]},"d":{"description":"any"}}}`))

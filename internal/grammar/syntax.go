@@ -67,6 +67,7 @@ func (q quoting) text(b *Builder, lo, hi int) string {
 	char := q.spell(b, anyChar)
 	switch {
 	case q.raw && hi > maxCount:
+		char = b.Either(char, `"<" [^</|]`) // two characters for one does no harm to a minimum
 		return b.Either(Literal(q.open) + " " + b.repeat(char, lo, lo) + " " + b.Through(q.close))
 	case !q.raw:
 		// A surrogate pair is one character, and half of one is none.
