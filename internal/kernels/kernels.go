@@ -87,7 +87,7 @@ func (a Attention) Supported() bool {
 func (a Attention) Run(scratch []byte) {
 	var pins runtime.Pinner
 	defer pins.Unpin()
-	C.sluice_attend(&C.struct_sluice_attention{
+	call := &C.struct_sluice_attention{
 		kv_type:             C.int(a.Type),
 		key_width:           C.int64_t(a.KeyWidth),
 		value_width:         C.int64_t(a.ValueWidth),
@@ -108,7 +108,8 @@ func (a Attention) Run(scratch []byte) {
 		outputs:             (*C.float)(pin(&pins, a.Outputs)),
 		output_token_stride: C.size_t(4 * a.ValueWidth * a.Heads),
 		output_head_stride:  C.size_t(4 * a.ValueWidth),
-	}, unsafe.Pointer(&scratch[0]))
+	}
+	C.sluice_attend(call, unsafe.Pointer(&scratch[0]))
 }
 
 func pin[T any](pins *runtime.Pinner, s []T) unsafe.Pointer {
