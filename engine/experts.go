@@ -104,7 +104,7 @@ func (x *experts) resize(budget int64) error {
 func (x *experts) begin(batch []work) {
 	x.shares, x.routing = x.shares[:0], x.routing[:0]
 	for _, w := range batch {
-		x.shares = append(x.shares, moe.Share{Tokens: w.tokens, Outputs: w.outputs, Decode: w.decode})
+		x.shares = append(x.shares, moe.Share{Sequence: w.sequence.ID, Tokens: w.tokens, Outputs: w.outputs, Decode: w.decode})
 		if w.decode && x.recorder != nil {
 			x.routing = append(x.routing, make([]int16, len(x.shape.layers)*x.shape.used)...)
 		}

@@ -93,9 +93,10 @@ func planFor(s shape, c Config, context int) Plan {
 		Experts: s.slotBytes() * int64(s.experts), config: c, shape: s,
 	}
 	p.sizeState()
-	// Measured: the process with its libraries and a few requests, the tokenizer, logits, and buffers for the disk tier.
+	// Measured: the process with its libraries and a few requests, and the tokenizer. Then the policy's tables,
+	// lookahead routers, logits, and buffers for the disk tier.
 	p.Runtime = 72*bytesize.MiB + int64(s.vocabulary)*400 + int64(c.Threads)*2*bytesize.MiB + int64(p.cells)*64 +
-		int64(len(s.classes)+2)*pages.Huge + int64(s.vocabulary)*4*int64(c.Parallel) + p.fixedState
+		int64(len(s.classes)+2)*pages.Huge + int64(len(s.layers)*s.experts*(s.experts+s.width*34/32)) + int64(s.vocabulary)*4*int64(c.Parallel) + p.fixedState
 	if c.CacheDir != "" {
 		p.Runtime += diskBuffers * (kvcache.BlockTokens*p.tokenBytes + p.checkpointBudget/checkpointsKept)
 	}

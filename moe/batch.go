@@ -15,6 +15,8 @@ type Counters struct {
 
 // Share is a run of consecutive tokens of one sequence.
 type Share struct {
+	// Sequence is a small number that stays the same from one of its batches to the next.
+	Sequence int
 	// Tokens counts them; the last Outputs of them go through the whole model.
 	Tokens, Outputs int
 	// Decode says that they were generated, not prompted.
@@ -65,7 +67,7 @@ func (p *Pool) Begin(shares []Share) {
 	b.all.describe(shares, false)
 	b.outputs.describe(shares, true)
 	b.rows = &b.all
-	b.wide = len(b.all.share)*p.Used >= p.Experts
+	b.wide = len(b.all.list)*p.Used >= p.Experts
 	p.reads.busy, p.reads.since = 0, time.Now()
 	p.guess.begin(p.resident == len(p.entries))
 }
@@ -77,7 +79,7 @@ func (p *Pool) Route(layer int, ids []int32) {
 	p.collect(0)
 	b.layer, b.open, b.ids = layer, true, append(b.ids[:0], ids...)
 	b.rows = &b.all
-	if len(ids) != len(b.all.share)*p.Used && len(ids) == len(b.outputs.share)*p.Used {
+	if len(ids) != len(b.all.list)*p.Used && len(ids) == len(b.outputs.list)*p.Used {
 		b.rows = &b.outputs
 	}
 	clear(b.counts)
@@ -101,8 +103,7 @@ func (p *Pool) Repeat() {
 }
 
 func (p *Pool) countersOf(lookup int) *Counters {
-	share := p.batch.rows.share
-	return &p.batch.shares[share[lookup/p.Used%len(share)]].Counters
+	return &p.batch.shares[p.batch.rows.at(lookup/p.Used).share].Counters
 }
 
 // demand holds the layer's experts and queues those that are missing.

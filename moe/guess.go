@@ -85,7 +85,7 @@ func (p *Pool) Guess(scores []float32) {
 	tokens := len(scores) / p.Experts
 	for row := range tokens {
 		// Most models take only the rows that give logits through their last layer.
-		if layer < len(p.Layers)-1 || row >= len(p.batch.all.output) || p.batch.all.output[row] {
+		if layer < len(p.Layers)-1 || p.batch.all.at(row).output {
 			p.vote(layer, row, scores[row*p.Experts:][:p.Experts])
 		}
 	}
@@ -164,7 +164,7 @@ func (p *Pool) settleGuesses() {
 			g.precision[band] += (truth(needed) - g.precision[band]) / bandMemory
 		}
 		if e.prefetched {
-			counters := &b.shares[b.all.share[int(g.row[expert])%len(b.all.share)]].Counters
+			counters := &b.shares[b.all.at(int(g.row[expert])).share].Counters
 			counters.Prefetched++
 			p.activity[k].prefetches.Add(1)
 			if needed {

@@ -107,7 +107,7 @@ func New(c Config) (*Pool, error) {
 	n := len(c.Layers) * c.Experts
 	p := &Pool{Config: c, entries: make([]entry, n), coldest: make([]coldest, len(c.Layers)), activity: make(activity, n)}
 	var err error
-	if p.policy, err = newPolicy(c.Policy, len(c.Layers), c.Experts); err != nil {
+	if p.policy, err = newPolicy(c.Policy, len(c.Layers), c.Experts, c.Used); err != nil {
 		return nil, err
 	}
 	if p.guess, err = newGuesser(c.Predictor, c.Experts); err != nil {
@@ -200,6 +200,10 @@ func (p *Pool) victim(c *class) (key, float32) {
 		} else if p.batch.wide {
 			// This batch is all but sure to need it yet.
 			value += 2 * float32(p.Used) / float32(p.Experts)
+		}
+		if value > 0 {
+			// The longer until its layer's turn, the longer an expert holds its slot for the same chance.
+			value *= 1 - 0.3*float32(wait)/float32(len(p.Layers))
 		}
 		if value < bestValue || value == bestValue && wait > bestWait {
 			best, bestValue, bestWait = cold.key, value, wait

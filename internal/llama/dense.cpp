@@ -66,8 +66,9 @@ struct RowSchedule {
     int64_t rows, threads, long_run, short_run;
 
     RowSchedule(int64_t rows, int64_t threads, bool streaming) : rows(rows), threads(threads) {
-        long_run = streaming ? rows * 3 / 4 / threads / SLUICE_ROW_TILE * SLUICE_ROW_TILE : 0;
-        short_run = std::min<int64_t>(round_up(ceil_div(rows - long_run * threads, threads * 4), SLUICE_ROW_TILE), streaming ? 1024 : 64);
+        long_run = streaming ? (rows <= 512 * threads ? rows : rows * 7 / 8) / threads / SLUICE_ROW_TILE * SLUICE_ROW_TILE : 0;
+        const int64_t rest = std::max<int64_t>(rows - long_run * threads, 1);
+        short_run = std::min<int64_t>(round_up(ceil_div(rest, threads * (streaming ? 2 : 4)), SLUICE_ROW_TILE), streaming ? 2048 : 192);
     }
     int64_t first(int64_t task) const {
         int64_t longs = long_run ? std::min(task, threads) : 0;

@@ -77,26 +77,24 @@ void Experts::open(int thread, const Pass &pass) {
         last_planned = nullptr; // planning is over, and the next graph's nodes may take these addresses
         route(pass);
     }
-    // Thread 0 is busy routing, so it gets the smallest share.
+    // A lone row goes to the last thread, since thread 0 is busy routing.
     const ggml_tensor *x = pass.opening->src[1];
-    const int64_t rows = x->ne[1] * x->ne[2], from = rows * thread / runtime.threads, to = rows * (thread + 1) / runtime.threads;
-    auto prepare = [&](const Multiplier &multiplier, const Arena &inputs, int64_t count, int64_t step) {
-        for (int64_t row = from; row < to; row++) {
-            if (row % step == 0 && row / step < count) {
-                multiplier.prepare(at(x, row % x->ne[1], row / x->ne[1]), inputs.as() + row / step * multiplier.input_bytes);
-            }
+    auto prepare = [&](const Multiplier &multiplier, const Arena &inputs, int64_t per_token) {
+        const int64_t rows = per_token * x->ne[2];
+        for (int64_t row = rows * thread / runtime.threads; row < rows * (thread + 1) / runtime.threads; row++) {
+            multiplier.prepare(at(x, row % per_token, row / per_token), inputs.as() + row * multiplier.input_bytes);
         }
     };
     if (pass.gate) {
-        prepare(multiplier_for(pass.gate), gate.inputs, rows, 1);
+        prepare(multiplier_for(pass.gate), gate.inputs, 1);
         if (!multiplier_for(pass.up).shares_input(multiplier_for(pass.gate))) {
-            prepare(multiplier_for(pass.up), up.inputs, rows, 1);
+            prepare(multiplier_for(pass.up), up.inputs, 1);
         }
     } else {
-        prepare(multiplier_for(pass.down), down.inputs, rows, 1);
+        prepare(multiplier_for(pass.down), down.inputs, x->ne[1]);
     }
     if (!pass.repeat && layer_of(pass).lookahead.width == x->ne[0]) {
-        prepare(Multiplier(GGML_TYPE_Q8_0, x->ne[0], runtime.kernels), guess.inputs, x->ne[2], x->ne[1]);
+        prepare(Multiplier(GGML_TYPE_Q8_0, x->ne[0], runtime.kernels), guess.inputs, 1);
     }
 }
 
@@ -153,9 +151,11 @@ void Experts::fetch(const Pass &pass, bool wait) {
 
 void Experts::publish(const Pass &pass, int count) {
     size_t end = published.load(std::memory_order_relaxed);
-    auto stage = [&](Stage which, int index, int64_t rows) {
-        // A few tasks per thread; busy experts get smaller ones.
-        int64_t pieces = runtime.threads * (jobs[index].count > 32 ? 6 : 2), step = round_up(ceil_div(rows, pieces), SLUICE_ROW_TILE);
+    // Long runs of rows stream from memory best, so a matrix is cut only to keep every thread busy:
+    // when few are left after it, or when many tokens make it slow.
+    auto stage = [&](Stage which, int index, int64_t rows, int64_t pieces) {
+        pieces = std::max<int64_t>(pieces, jobs[index].count > 16 ? 4 : 1);
+        const int64_t step = round_up(ceil_div(rows, pieces), SLUICE_ROW_TILE);
         for (int64_t first = 0; first < rows; first += step) {
             tasks[end++] = {which, index, int32_t(first), int32_t(std::min(step, rows - first))};
         }
@@ -169,11 +169,13 @@ void Experts::publish(const Pass &pass, int count) {
             job.ready = arrivals[i];
             job.first = starts[job.ready.expert];
             job.count = starts[job.ready.expert + 1] - job.first;
+            const int64_t pieces = last - group > 2 * runtime.threads ? 1 : ceil_div(runtime.threads, last - i == 1 ? 1 : last - group);
             // One more than the tasks: the last step is preparing the hidden values.
-            job.hidden_left.store(pass.gate ? stage(Stage::hidden, arrived + i, weights->ne[0]) + 1 : 0, std::memory_order_relaxed);
+            job.hidden_left.store(pass.gate ? stage(Stage::hidden, arrived + i, weights->ne[0], pieces) + 1 : 0, std::memory_order_relaxed);
         }
         for (int i = group; i < last; i++) {
-            jobs[arrived + i].output_left.store(stage(Stage::output, arrived + i, weights->ne[1]), std::memory_order_relaxed);
+            const int64_t pieces = std::max(1, 2 * runtime.threads / (count - i));
+            jobs[arrived + i].output_left.store(stage(Stage::output, arrived + i, weights->ne[1], pieces), std::memory_order_relaxed);
         }
     }
     arrived += count;
