@@ -31,6 +31,10 @@ func TestMessageStopReasons(t *testing.T) {
 	body := says("one END two").and(obj{"messages": user("Hi")})
 	c.post(messagesPath, body).want("stop_reason", "end_turn", "stop_sequence", nil)
 	c.post(messagesPath, body.and(obj{"stop_sequences": list{"END"}})).want("stop_reason", "stop_sequence", "stop_sequence", "END", "content.0.text", "one ")
+	// Without a template that writes tool results, <tool_response> is a stop string of Sluice's own.
+	start(t, Config{ChatTemplate: "{{ messages[-1].content }}"}).
+		post(messagesPath, saysBesideTools("a<tool_response>b").and(obj{"messages": user("Hi"), "tools": claudeTools})).
+		want("stop_reason", "end_turn", "content.0.text", "\na")
 	cut := saysBesideTools(oneCall[:len(oneCall)-18] + strings.Repeat("x", 200)).and(obj{"messages": user("Hi"), "tools": claudeTools, "max_tokens": 100})
 	c.post(messagesPath, cut).want("stop_reason", "max_tokens", "content.0.input", obj{})
 }

@@ -78,6 +78,8 @@ func TestDashboardDataNeedsAKey(t *testing.T) {
 	equal(t, "the page", c.text(200, http.MethodGet, "/", nil), "/ false")
 	equal(t, "an asset", c.text(200, http.MethodGet, "/dashboard/assets/a.js", nil), "/dashboard/assets/a.js false")
 	c.expect(401, http.MethodGet, "/dashboard/api/state", nil)
+	c.expect(404, http.MethodGet, "/dashboard/assets/../api/state", nil)
+	c.expect(404, http.MethodGet, "/dashboard/assets/%2e%2e%2fapi/state", nil)
 	c = c.with("X-Api-Key", "key")
 	c.expect(500, http.MethodGet, "/dashboard/api/bug", nil).want("error.type", "server_error")
 	equal(t, "the data", c.text(200, http.MethodGet, "/dashboard/api/state", nil), "/dashboard/api/state true")

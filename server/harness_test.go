@@ -3,6 +3,7 @@ package server
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -86,7 +87,7 @@ func (m *oneModel) Loaded() map[string]*engine.Engine {
 // ownModel opens an engine for one test.
 func ownModel(t testing.TB, c engine.Config) *oneModel {
 	t.Helper()
-	c.Path, c.Threads, c.Log = modelPath, 1, quiet
+	c.Path, c.Threads, c.Log = cmp.Or(c.Path, modelPath), 1, quiet
 	e, err := engine.Open(c)
 	if err != nil {
 		t.Fatal(err)
@@ -216,15 +217,14 @@ func (c *client) record() Record {
 }
 
 // readUntil reads an open reply up to the first line that holds marker.
-func readUntil(t testing.TB, resp *http.Response, marker string) string {
+func readUntil(t testing.TB, resp *http.Response, marker string) {
 	t.Helper()
 	for lines := bufio.NewScanner(resp.Body); lines.Scan(); {
 		if strings.Contains(lines.Text(), marker) {
-			return lines.Text()
+			return
 		}
 	}
 	t.Fatalf("the reply ended without %q", marker)
-	return ""
 }
 
 type (

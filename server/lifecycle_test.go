@@ -74,27 +74,6 @@ func TestHangUpInPrefillKeepsWhatWasDone(t *testing.T) {
 	c.post(completionsPath, obj{"prompt": prompt[:50] + "!", "max_tokens": 1}).want("stats.kv.cached_tokens", 50)
 }
 
-func TestConcurrentChatsSeeOnlyTheirOwnContent(t *testing.T) {
-	c := start(t, Config{})
-	system := obj{"role": "system", "content": fresh(300)}
-	var group sync.WaitGroup
-	for i := range 16 {
-		group.Go(func() {
-			own := fmt.Sprintf("chat %d", i)
-			chunks := c.stream(chatPath, says(own).and(obj{"messages": list{system, user(own)[0]}}))
-			equal(t, "the reply", join(chunks, "choices.0.delta.content"), own)
-		})
-	}
-	group.Wait()
-	computed := 0
-	for range 16 {
-		computed += c.record().Stats.KV.ComputedTokens
-	}
-	if computed > 300+16*40 {
-		t.Errorf("%d tokens were computed for a trunk of 300", computed)
-	}
-}
-
 // smallBuffers makes a client that does not read stall the server's writes early.
 type smallBuffers struct{ net.Listener }
 

@@ -3,6 +3,7 @@ package server
 import (
 	"fmt"
 	"net/http"
+	"path"
 	"strings"
 
 	"github.com/go-chi/chi/v5"
@@ -80,7 +81,12 @@ func (s *server) pages() []route {
 	if s.Dashboard == nil {
 		return []route{{http.MethodGet, "/", public, banner}}
 	}
-	dashboard := plain(s.Dashboard)
+	dashboard := func(w http.ResponseWriter, r *http.Request) error {
+		if path.Clean(r.URL.Path) != r.URL.Path { // or assets/../api would need no key
+			return wire.Errorf(http.StatusNotFound, "unknown_route", "there is no route %.200q", r.URL.Path)
+		}
+		return plain(s.Dashboard)(w, r)
+	}
 	return []route{
 		{http.MethodGet, "/", public, dashboard},
 		{http.MethodGet, "/dashboard/assets/*", public, dashboard},
@@ -124,20 +130,20 @@ func noRoute(mux *chi.Mux) handler {
 
 // routeHint recognizes a base URL with one /v1 too few or too many.
 func routeHint(mux *chi.Mux, r *http.Request) string {
-	for _, path := range []string{"/v1" + r.URL.Path, strings.TrimPrefix(r.URL.Path, "/v1")} {
-		if path != "" && mux.Match(chi.NewRouteContext(), r.Method, path) {
-			return fmt.Sprintf("did you mean %s? Check the client's base URL", path)
+	for _, near := range []string{"/v1" + r.URL.Path, strings.TrimPrefix(r.URL.Path, "/v1")} {
+		if near != "" && mux.Match(chi.NewRouteContext(), r.Method, near) {
+			return fmt.Sprintf("did you mean %s? Check the client's base URL", near)
 		}
 	}
 	return "/openapi.json lists the routes"
 }
 
 // errorBody shapes an error for the dialect that a path belongs to.
-func errorBody(path string, e *wire.Error) any {
+func errorBody(urlPath string, e *wire.Error) any {
 	switch {
-	case strings.HasPrefix(path, "/v1/messages"):
+	case strings.HasPrefix(urlPath, "/v1/messages"):
 		return anthropic.ErrorBody(e)
-	case strings.HasPrefix(path, "/api/"):
+	case strings.HasPrefix(urlPath, "/api/"):
 		return ollama.ErrorBody(e)
 	default:
 		return openai.ErrorBody(e)

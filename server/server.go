@@ -54,7 +54,7 @@ type Model struct {
 	Modified time.Time
 }
 
-// ErrUnknownModel, from Acquire, becomes a 404 that lists the known models.
+// ErrUnknownModel is for Acquire to return. It becomes a 404 that lists the known models.
 var ErrUnknownModel = infer.ErrUnknownModel
 
 // Record describes a finished inference request. It holds none of its text.

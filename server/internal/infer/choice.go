@@ -40,7 +40,7 @@ type Choice struct {
 	Index    int
 	Blocks   []*Block
 	Logprobs []Logprob
-	// Finish is set once the choice has ended, with the matched string in Stop for engine.FinishStop.
+	// Finish is set once the choice has ended, and Stop if one of the request's stop strings ended it.
 	Finish engine.Finish
 	Stop   string
 

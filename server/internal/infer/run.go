@@ -2,6 +2,7 @@ package infer
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"sluice/engine"
@@ -58,6 +59,7 @@ type Run struct {
 	cancel   context.CancelFunc
 	stream   *engine.Stream
 	logprobs bool
+	stops    []string
 	open     int     // choices that have not finished
 	last     *Choice // the one that finished last; its Finish waits for Stats
 	done     bool
@@ -137,6 +139,9 @@ func (r *Run) add(token engine.Event, emit func(Event)) {
 	choice.feed(token.Text, emit)
 	if token.Finish == "" {
 		return
+	}
+	if !slices.Contains(r.stops, token.Stop) {
+		token.Stop = "" // the template's own, which the client knows nothing of
 	}
 	choice.finish(token, emit)
 	if r.open--; r.open == 0 {

@@ -52,7 +52,7 @@ func (s *Service) Start(ctx context.Context, req Request) (run *Run, err error) 
 	}
 	run = &Run{
 		Model: model, Started: started, LoadTime: loaded,
-		ctx: ctx, cancel: cancel, stream: stream, logprobs: req.Logprobs, open: req.choices(),
+		ctx: ctx, cancel: cancel, stream: stream, logprobs: req.Logprobs, stops: req.stops(), open: req.choices(),
 	}
 	for _, prompt := range work.Prompts {
 		run.PromptTokens += len(prompt.Tokens)
