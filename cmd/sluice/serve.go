@@ -15,6 +15,7 @@ import (
 
 	"sluice/engine"
 	"sluice/internal/chat"
+	"sluice/internal/dashboard"
 	"sluice/internal/host"
 	"sluice/internal/llama"
 	"sluice/internal/machine"
@@ -144,6 +145,8 @@ func (o serveOptions) start(cmd *cobra.Command, model string) (handler http.Hand
 	debug.SetGCPercent(30)
 	models := host.New(c)
 	o.server.Models, o.server.Version = models, version
+	page := dashboard.New(models)
+	o.server.Dashboard, o.server.OnRequest = page, page.Record
 	if handler, err = server.New(o.server); err != nil {
 		return nil, nil, err
 	}
