@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"sluice/engine"
 	"sluice/internal/bytesize"
 	"sluice/internal/hub"
 	"sluice/internal/store"
@@ -45,7 +46,7 @@ func withPuller[T any](cmd *cobra.Command, use func(*store.Puller) (T, error)) (
 	}
 	progress := &pullProgress{to: cmd.ErrOrStderr()}
 	defer progress.end()
-	return use(&store.Puller{Store: models, Hub: client, Supports: func(string) error { return nil }, Progress: progress})
+	return use(&store.Puller{Store: models, Hub: client, Supports: engine.Supports, Progress: progress})
 }
 
 // completeModels offers the names of the models here and the short names, and then files.

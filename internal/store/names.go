@@ -20,7 +20,7 @@ var Shortcuts = []Shortcut{
 	{"qwen3-30b-a3b", "Qwen/Qwen3-30B-A3B-GGUF", "Q4_K_M", "general chat and reasoning"},
 	{"qwen3-coder-30b-a3b", "unsloth/Qwen3-Coder-30B-A3B-Instruct-GGUF", "Q4_K_M", "code and tool use"},
 	{"gpt-oss-20b", "ggml-org/gpt-oss-20b-GGUF", "MXFP4", "reasoning and tool use"},
-	{"qwen3.6-35b-a3b", "unsloth/Qwen3.6-35B-A3B-GGUF", "UD-Q4_K_M", "needs a build against a recent libllama"},
+	{"qwen3.6-35b-a3b", "unsloth/Qwen3.6-35B-A3B-GGUF", "UD-Q4_K_M", "needs a newer llama.cpp than this build has"},
 	{"granite-moe", "ibm-granite/granite-3.1-1b-a400m-instruct", "Q8_0", "a small MoE for a first try"},
 	{"smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct", "Q8_0", "a tiny dense model"},
 }

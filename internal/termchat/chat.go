@@ -26,6 +26,7 @@ type Chat struct {
 	client     *Client
 	system     string
 	history    []message
+	unanswered string // the last message, if it failed or was stopped before any answer
 	out, aside *pane
 }
 
@@ -44,7 +45,9 @@ func (c *Chat) Ask(ctx context.Context, text string) error {
 	r := &reply{out: c.out, aside: c.aside}
 	err := c.client.stream(ctx, append(append(messages, c.history...), question), r.receive)
 	r.end()
+	c.unanswered = text
 	if err == nil || r.answer.Len() > 0 {
+		c.unanswered = ""
 		c.history = append(c.history, question, message{"assistant", r.answer.String()})
 	}
 	if err != nil && ctx.Err() != nil {
@@ -89,7 +92,7 @@ func (c *Chat) handle(ctx context.Context, text string) (leave bool) {
 	case command[1] == "bye" || command[1] == "exit" || command[1] == "quit":
 		return true
 	case command[1] == "clear":
-		c.history = nil
+		c.history, c.unanswered = nil, ""
 		c.aside.line("(a new conversation)")
 	case command[1] == "system":
 		c.system = command[2]
@@ -103,15 +106,17 @@ func (c *Chat) handle(ctx context.Context, text string) (leave bool) {
 }
 
 func (c *Chat) retry(ctx context.Context) {
-	last := len(c.history) - 2
-	if last < 0 {
+	switch last := len(c.history) - 2; {
+	case c.unanswered != "":
+		c.turn(ctx, c.unanswered)
+	case last < 0:
 		c.aside.line("(there is no reply yet)")
-		return
-	}
-	before := c.history
-	c.history = before[:last]
-	if c.turn(ctx, before[last].Content); len(c.history) == last {
-		c.history = before
+	default:
+		before := c.history
+		c.history = before[:last]
+		if c.turn(ctx, before[last].Content); c.unanswered != "" {
+			c.history, c.unanswered = before, ""
+		}
 	}
 }
 

@@ -122,12 +122,17 @@ func TestAFailedTurnLeavesTheHistoryAlone(t *testing.T) {
 	}
 }
 
-func TestAFailedRetryKeepsTheOldReply(t *testing.T) {
+func TestRetryLosesNothing(t *testing.T) {
 	s := newScript(t, delta("content", "A"), "[DONE]")
 	s.handle(t.Context(), "one")
 	s.client.APIKey = ""
 	if s.handle(t.Context(), "/retry"); fmt.Sprint(s.history) != "[{user one} {assistant A}]" {
 		t.Errorf("the history is %v", s.history)
+	}
+	s.handle(t.Context(), "two")
+	s.client.APIKey = "key"
+	if s.handle(t.Context(), "/retry"); fmt.Sprint(s.asked) != "[{user one} {assistant A} {user two}]" {
+		t.Errorf("after a failed message, /retry sent %v", s.asked)
 	}
 }
 
