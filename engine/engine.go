@@ -158,8 +158,8 @@ func recommendedSampling(file *loader.Model) Sampling {
 // Close fails what is still running with ErrClosed, persists what is cached, and frees the model.
 func (e *Engine) Close() error {
 	e.closeOnce.Do(func() {
-		e.context.Abort()
 		e.inbox.close()
+		e.context.Abort()
 		<-e.stopped
 		e.free()
 	})

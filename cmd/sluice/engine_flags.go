@@ -57,8 +57,8 @@ func engineConfig(cmd *cobra.Command) (c engine.Config, err error) {
 	if mode := text("expert-cache"); mode != "on" && mode != "off" {
 		return c, fmt.Errorf("--expert-cache is %q; choose from on, off", mode)
 	}
-	if device := strings.ToLower(text("device")); device != "auto" && device != "cpu" {
-		return c, fmt.Errorf("there is no device %q in this build, which computes on the CPU only; use --device cpu", text("device"))
+	if err := checkDevice(text("device")); err != nil {
+		return c, err
 	}
 	if c.Memory, err = memoryCeiling(text("memory")); err != nil {
 		return c, err
@@ -92,4 +92,11 @@ func memoryCeiling(text string) (int64, error) {
 		return 0, fmt.Errorf("--memory: %w", err)
 	}
 	return max(bytes, 1), nil
+}
+
+func checkDevice(name string) error {
+	if !strings.EqualFold(name, "auto") && !strings.EqualFold(name, "cpu") {
+		return fmt.Errorf("there is no device %q; the only one in this build is cpu", name)
+	}
+	return nil
 }

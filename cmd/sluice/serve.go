@@ -140,7 +140,9 @@ func (o serveOptions) start(cmd *cobra.Command, model string) (handler http.Hand
 			return nil, nil, err
 		}
 	}
-	warnIfSlow(o.server.Log)
+	if buildIsSlow() {
+		o.server.Log.Warn(slowBuild, "fix", slowBuildFix)
+	}
 	// The heap is small beside the pool, and what it keeps spare comes out of the same ceiling.
 	debug.SetGCPercent(30)
 	models := host.New(c)
@@ -172,12 +174,14 @@ func (o serveOptions) announce(cmd *cobra.Command, name string, e *engine.Engine
 	}
 }
 
-func warnIfSlow(log *slog.Logger) {
+const (
+	slowBuild    = "this build does not use the CPU's vector instructions, and is about ten times slower than it could be"
+	slowBuildFix = "build with 'make', or set CGO_CFLAGS and CGO_CXXFLAGS to '-O3 -march=native'"
+)
+
+func buildIsSlow() bool {
 	features := machine.VectorFeatures()
-	if !llama.Vectorized() && (slices.Contains(features, "avx2") || slices.Contains(features, "dotprod")) {
-		log.Warn("this build does not use the CPU's vector instructions, and is about ten times slower than it could be",
-			"fix", "build with 'make', or set CGO_CFLAGS and CGO_CXXFLAGS to '-O3 -march=native'")
-	}
+	return !llama.Vectorized() && (slices.Contains(features, "avx2") || slices.Contains(features, "dotprod"))
 }
 
 // startLocalServer serves a model on a loopback port of its own, logging only warnings, until stop is called.

@@ -1,0 +1,65 @@
+# Without these flags cgo compiles llama.cpp with no vector instructions, ten times slower.
+ifeq ($(shell uname -m),x86_64)
+NATIVE := -march=native
+PORTABLE := -march=x86-64-v3
+else
+NATIVE := -mcpu=native
+PORTABLE := -march=armv8.2-a+dotprod+fp16
+endif
+CPU ?= $(NATIVE)
+export CGO_ENABLED := 1
+export CGO_CFLAGS = -O3 $(CPU)
+export CGO_CXXFLAGS = -O3 $(CPU)
+
+PREFIX ?= /usr/local
+MODEL ?= granite-moe
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+BUILD = go build -ldflags "-X main.version=$(VERSION)"
+DIST = sluice-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
+REPORT ?= report
+
+.PHONY: build run test race lint install uninstall dist report clean
+
+build: ## bin/sluice, for this CPU; the first build compiles llama.cpp, which takes a few minutes
+	$(BUILD) -o bin/sluice ./cmd/sluice
+
+run: build ## serve MODEL, with FLAGS
+	bin/sluice serve $(MODEL) $(FLAGS)
+
+test: ## needs no network but Go modules
+	go test ./...
+
+race:
+	go test -race -short ./engine ./moe ./kvcache ./server/... ./internal/host ./internal/dashboard
+
+lint:
+	go vet ./...
+	golangci-lint run
+
+install: build
+	install -d $(DESTDIR)$(PREFIX)/bin
+	install -m 755 bin/sluice $(DESTDIR)$(PREFIX)/bin/sluice
+
+uninstall:
+	rm -f $(DESTDIR)$(PREFIX)/bin/sluice
+
+dist: CPU = $(PORTABLE)
+dist: ## an archive for other machines of this system and architecture
+	rm -rf dist/$(DIST)
+	$(BUILD) -o dist/$(DIST)/sluice ./cmd/sluice
+	cp -R LICENSE README.md docs services dist/$(DIST)/
+	cp "$$(go list -m -f '{{.Dir}}' github.com/ollama/ollama)/llama/llama.cpp/LICENSE" dist/$(DIST)/LICENSE.llama.cpp
+	tar -C dist -czf dist/$(DIST).tar.gz $(DIST)
+
+report: build ## one page of figures for MODEL on this machine; PEERS="--target NAME=URL ..." adds other servers
+	mkdir -p $(REPORT)
+	bin/sluice doctor $(MODEL) > $(REPORT)/doctor.txt
+	bin/sluice bench experts $(MODEL) --ram $(or $(RAM),25%$(comma)50%$(comma)all) $(BENCH) --out $(REPORT)/experts.json
+	bin/sluice bench prefix $(MODEL) $(BENCH) --out $(REPORT)/prefix.json
+	$(if $(PEERS),bin/sluice bench serve --start "Sluice=bin/sluice serve $(MODEL) --cache-dir off --listen 127.0.0.1:{port}" $(PEERS) $(BENCH) --out $(REPORT)/serve.json)
+	bin/sluice bench report $(REPORT)/doctor.txt $(REPORT)/experts.json $(REPORT)/prefix.json $(if $(PEERS),$(REPORT)/serve.json) --out $(REPORT)/report.html
+
+comma := ,
+
+clean:
+	rm -rf bin dist
