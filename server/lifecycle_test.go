@@ -19,18 +19,20 @@ import (
 // endless streams until the context is full, which takes far longer than a test holds it open.
 var endless = obj{"prompt": "a", "max_tokens": -1, "ignore_eos": true, "stream": true, "logit_bias": obj{"120": 100}}
 
-func TestKeepAlivesDuringPrefill(t *testing.T) {
-	c := startWith(t, Config{}, 100*time.Microsecond)
-	for i, want := range [][]string{
-		{": keep-alive\n\n", "data: "},
-		{": keep-alive\n\n", "data: "},
-		{"event: response.in_progress", "event: response.in_progress", "event: response.incomplete"},
-		{"event: message_start", "event: ping", "event: message_delta"},
-		{`"content":""},"done":false`, `"done":true`},
-		{`"response":"","done":false`, `"done":true`},
-	} {
-		d := dialects[i]
-		inOrder(t, c.text(200, http.MethodPost, d.path, d.ask(fresh(700)).and(obj{"stream": true, "ignore_eos": true})), want...)
+// A request that waits behind another is as silent as one in a long prefill, and stays so for as long as need be.
+func TestKeepAlivesBeforeTheFirstToken(t *testing.T) {
+	c := startWith(t, Config{Models: ownModel(t, engine.Config{Context: 32768, Parallel: 1})}, time.Millisecond)
+	readUntil(t, c.send(http.MethodPost, completionsPath, endless), `"text":"x"`)
+	keepAlives := map[string]string{
+		chatPath: ": keep-alive", completionsPath: ": keep-alive", responsesPath: "event: response.in_progress",
+		messagesPath: "event: ping", "/api/chat": `"content":""},"done":false`, "/api/generate": `"response":"","done":false`,
+	}
+	for _, d := range dialects {
+		resp := c.send(http.MethodPost, d.path, d.ask("Hi").and(obj{"stream": true}))
+		for range 3 {
+			readUntil(t, resp, keepAlives[d.path])
+		}
+		resp.Body.Close()
 	}
 }
 

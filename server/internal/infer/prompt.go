@@ -116,11 +116,11 @@ func (m *Model) Render(ctx context.Context, c chat.Conversation) (*chat.Rendered
 	if err != nil {
 		return nil, engine.Prompt{}, err
 	}
-	prompt, err := m.tokenizeParts(rendered.Parts)
+	prompt, err := m.tokenizeParts(ctx, rendered.Parts)
 	return rendered, prompt, err
 }
 
-func (m *Model) tokenizeParts(parts []chat.Part) (engine.Prompt, error) {
+func (m *Model) tokenizeParts(ctx context.Context, parts []chat.Part) (engine.Prompt, error) {
 	size := 0
 	for _, part := range parts {
 		size += len(part.Text)
@@ -131,7 +131,7 @@ func (m *Model) tokenizeParts(parts []chat.Part) (engine.Prompt, error) {
 	var p engine.Prompt
 	for _, part := range parts {
 		tokens, err := m.Tokenize(part.Text, part.Control)
-		if err != nil {
+		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return p, err
 		}
 		if len(p.Tokens) == 0 && len(tokens) > 0 {

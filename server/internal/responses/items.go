@@ -115,8 +115,9 @@ func messages(instructions string, items []item) []chat.Message {
 		case it.tools != nil:
 		case last >= 0 && sameTurn(out[last], it.Message):
 			out[last].Content += it.Content
-			out[last].ToolCalls = append(slices.Clip(out[last].ToolCalls), it.ToolCalls...) // the stored item keeps its own
+			out[last].ToolCalls = append(out[last].ToolCalls, it.ToolCalls...)
 		default:
+			it.ToolCalls = slices.Clip(it.ToolCalls) // so that appending copies what a stored item may share
 			out = append(out, it.Message)
 		}
 	}
