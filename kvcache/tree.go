@@ -34,6 +34,8 @@ const (
 	Warm Keep = iota
 	// Aside is for one of many short branches. It is evicted first, and leaves its trunk as it was.
 	Aside
+	// Spent is an Aside that nothing is about to fork from, so it goes before the others.
+	Spent
 )
 
 // Sequence is a run of tokens from position 0, all of which are in the cache.
@@ -182,6 +184,9 @@ func (t *Tree) Release(s *Sequence, keep Keep) {
 	}
 	t.hold(s, -1)
 	s.held, s.keep, s.lastUsed = false, keep, t.tick()
+	if keep == Spent {
+		s.keep, s.lastUsed = Aside, 0
+	}
 	t.idle = append(t.idle, s)
 	if keep == Warm {
 		t.dropCovered(s)
@@ -224,7 +229,7 @@ func (t *Tree) Drop(s *Sequence) {
 	if root.ends = without(root.ends, s); root.through == 0 && t.roots[s.Tenant] == root {
 		delete(t.roots, s.Tenant)
 	}
-	s.tip = nil
+	s.tip, s.Tokens = nil, nil
 	t.free = append(t.free, s.ID)
 }
 

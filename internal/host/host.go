@@ -31,6 +31,8 @@ type Host struct {
 	config Config
 	// loading holds a token while a model loads or others are unloaded for it.
 	loading chan struct{}
+	// closing is closed by Close.
+	closing chan struct{}
 
 	mu     sync.Mutex
 	loaded []*entry // the least recently used first
@@ -46,7 +48,9 @@ type entry struct {
 }
 
 // New makes a host with nothing loaded.
-func New(c Config) *Host { return &Host{config: c, loading: make(chan struct{}, 1)} }
+func New(c Config) *Host {
+	return &Host{config: c, loading: make(chan struct{}, 1), closing: make(chan struct{})}
+}
 
 // Acquire returns the engine for a name, loading it if need be. It stays open until release is called.
 func (h *Host) Acquire(ctx context.Context, name string) (e *engine.Engine, resolved string, release func(), err error) {
@@ -191,6 +195,8 @@ func (h *Host) unload(ctx context.Context, e *entry) error {
 	h.mu.Unlock()
 	select {
 	case <-drained:
+	case <-h.closing:
+		return engine.ErrClosed
 	case <-ctx.Done():
 		h.mu.Lock()
 		defer h.mu.Unlock()
@@ -234,11 +240,17 @@ func (h *Host) Loaded() map[string]*engine.Engine {
 
 // Close closes every model, whether it is in use or not.
 func (h *Host) Close() {
+	h.mu.Lock()
+	if !h.closed {
+		h.closed = true
+		close(h.closing)
+	}
+	h.mu.Unlock()
 	h.loading <- struct{}{}
 	defer func() { <-h.loading }()
 	h.mu.Lock()
 	loaded := h.loaded
-	h.loaded, h.closed = nil, true
+	h.loaded = nil
 	h.mu.Unlock()
 	for _, e := range loaded {
 		_ = e.engine.Close()
