@@ -8,8 +8,9 @@ PORTABLE := -march=armv8.2-a+dotprod+fp16
 endif
 CPU ?= $(NATIVE)
 export CGO_ENABLED := 1
-export CGO_CFLAGS = -O3 $(CPU)
-export CGO_CXXFLAGS = -O3 $(CPU)
+# -w: ggml's warnings are nothing a user can act on.
+export CGO_CFLAGS = -O3 $(CPU) -w
+export CGO_CXXFLAGS = -O3 $(CPU) -w
 
 PREFIX ?= /usr/local
 MODEL ?= granite-moe

@@ -53,12 +53,14 @@ func (e *Engine) admit() {
 }
 
 func (e *Engine) consider(b *branch) verdict {
-	generating, promised := 0, 0
+	generating, forking, promised := 0, 0, 0
 	for _, r := range e.running {
 		promised += r.remaining() + headroom
-		if r.generator != nil {
-			generating++
-		}
+		generating, forking = generating+rank(r.generator != nil), forking+rank(r.forks)
+	}
+	// Any more would push out each other's checkpoints and sequences before their branches could start.
+	if b.forks && e.state.volatile() && forking >= min(checkpointsKept/2, max(1, e.tree.Sequences/4)) {
+		return passed
 	}
 	if b.generator != nil && generating >= e.plan.config.Parallel {
 		return passed

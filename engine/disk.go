@@ -135,11 +135,14 @@ const persistedCheckpoints = 4
 // persistStep writes the next file that the disk lacks of a sequence, and reports whether there was one.
 func (e *Engine) persistStep(s *kvcache.Sequence) bool {
 	d := e.disk
-	if d == nil || len(s.Tokens) < minPersisted || d.saved[s] >= len(s.Tokens) || time.Since(time.Unix(d.failedAt.Load(), 0)) < retryAfter {
+	if d == nil || d.saved[s] >= len(s.Tokens) || time.Since(time.Unix(d.failedAt.Load(), 0)) < retryAfter {
 		return false
 	}
 	// What cannot fit in half of the limit would only push out its own start.
 	tokens := s.Tokens[:min(int64(len(s.Tokens)), d.Limit/2/max(e.plan.tokenBytes+64, 1))]
+	if len(tokens) < minPersisted {
+		return false
+	}
 	chain := d.Find(s.Tenant, tokens)
 	if chain.Length < len(tokens) {
 		block, from, to := chain.NextBlock(tokens)
@@ -148,7 +151,7 @@ func (e *Engine) persistStep(s *kvcache.Sequence) bool {
 	}
 	checkpoints := e.tree.Checkpoints(s)
 	for i, c := range checkpoints {
-		if c.Position <= len(tokens) && chain.Checkpoints[c.Position] == nil && int64(len(c.State)) < d.Limit/2/persistedCheckpoints &&
+		if c.Position <= len(tokens) && chain.Checkpoints[c.Position] == nil && int64(len(c.State)) < d.Limit/4/persistedCheckpoints &&
 			(i == 0 || i > len(checkpoints)-persistedCheckpoints) {
 			d.write(chain.NewCheckpoint(tokens, c.Position), func(buffer []byte) []byte { return append(buffer, c.State...) })
 			return true

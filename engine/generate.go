@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -93,7 +94,9 @@ func (e *Engine) newGenerators(r *Request) (generators []*generator, err error) 
 			g.uses = map[Token]int{}
 		}
 		if r.Grammar != "" {
-			if g.grammar, err = e.vocab.vocab.NewGrammar(r.Grammar); err != nil {
+			if g.grammar, err = e.vocab.vocab.NewGrammar(r.Grammar); errors.Is(err, llama.ErrClosed) {
+				return generators, ErrClosed
+			} else if err != nil {
 				return generators, &InvalidError{"grammar", err.Error()}
 			}
 		}
@@ -113,7 +116,10 @@ func (e *Engine) promptBranch(j *job, prompt Prompt, g *generator, siblings []*g
 		var children []*branch
 		for _, sibling := range siblings {
 			child := &branch{job: j, tokens: slices.Clone(b.tokens), wanted: b.wanted, inherited: len(b.tokens) + 1, generator: sibling, onOutput: e.generate}
-			if e.generate(child, position, logits); len(child.tokens) > child.wanted {
+			// For this token it stands on the prompt's cells, which pins may share.
+			child.sequence = b.sequence
+			e.generate(child, position, logits)
+			if child.sequence = nil; len(child.tokens) > child.wanted {
 				children = append(children, child)
 			}
 		}
@@ -127,6 +133,8 @@ func (e *Engine) promptBranch(j *job, prompt Prompt, g *generator, siblings []*g
 // generate samples and emits a branch's next token. Unless that finishes the choice, it joins the branch.
 func (e *Engine) generate(b *branch, _ int, logits []float32) {
 	g, r := b.generator, b.generator.request
+	// A grammar reads a control token as its spelling, so the text needs that to match.
+	spelled := r.KeepControl || g.constrained()
 	token, err := e.sampler.sample(logits, g, b.tokens)
 	if err == nil {
 		err = g.accept(token, e.vocab.vocab)
@@ -142,7 +150,7 @@ func (e *Engine) generate(b *branch, _ int, logits []float32) {
 	switch vocab := e.vocab.vocab; {
 	case vocab.Is(token, llama.Ending):
 		event.Finish = FinishEnd
-	case r.KeepControl || !vocab.Is(token, llama.Control):
+	case spelled || !vocab.Is(token, llama.Control):
 		if event.Text, event.Stop = g.text.write(vocab.Piece(token)); event.Stop != "" {
 			event.Finish = FinishStop
 		}

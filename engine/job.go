@@ -35,6 +35,8 @@ type branch struct {
 	inherited int
 	keep      kvcache.Keep
 	embed     bool
+	// forks says that branches will go on from its end, and that it leaves them a checkpoint there.
+	forks bool
 	// generator is set if the branch samples.
 	generator *generator
 

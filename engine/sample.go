@@ -42,7 +42,7 @@ func (s *sampler) sample(logits []float32, g *generator, history []Token) (Token
 	}()
 	token, ok := s.draw(logits, nil, g)
 	// The free choice nearly always fits the grammar, and checking one token costs next to nothing.
-	if ok && g.constrained() && len(g.grammar.Filter(append(s.recent[:0], token))) == 0 {
+	if s.recent = append(s.recent[:0], token); ok && g.constrained() && len(g.grammar.Filter(s.recent)) == 0 {
 		allowed := s.index.allowed(s.vocab, g.grammar)
 		if len(allowed) == 0 {
 			return 0, &InvalidError{"grammar", "no token of this model can continue it"}

@@ -116,8 +116,8 @@ func (s *scoring) trunk() []*branch {
 func (s *scoring) question(i, inherited int) *branch {
 	q := s.request.Questions[i]
 	tokens := slices.Concat(s.request.Context.Tokens, q.Prompt)
-	return &branch{
-		job: s.job, tokens: tokens, wanted: len(tokens) - 1, inherited: inherited, marks: []int{len(tokens)}, keep: kvcache.Aside,
+	b := &branch{
+		job: s.job, tokens: tokens, wanted: len(tokens) - 1, inherited: inherited, keep: kvcache.Aside,
 		onOutput: func(_ *branch, _ int, logits []float32) {
 			normalizer := s.sampler.normalizer(logits)
 			var children []*branch
@@ -129,6 +129,10 @@ func (s *scoring) question(i, inherited int) *branch {
 			s.spawn(children...)
 		},
 	}
+	if b.forks = slices.ContainsFunc(q.Candidates, func(c []Token) bool { return len(c) > 1 }); b.forks {
+		b.marks = []int{len(tokens)}
+	}
+	return b
 }
 
 // candidate scores a candidate's tokens from this one on.
@@ -137,7 +141,7 @@ func (s *scoring) candidate(i, c, from int) *branch {
 	candidate, start := q.Candidates[c], len(s.request.Context.Tokens)+len(q.Prompt)
 	return &branch{
 		job: s.job, tokens: slices.Concat(s.request.Context.Tokens, q.Prompt, candidate[:len(candidate)-1]),
-		wanted: start - 1 + from, inherited: start, keep: kvcache.Aside,
+		wanted: start - 1 + from, inherited: start, marks: []int{start}, keep: kvcache.Spent,
 		onOutput: func(_ *branch, position int, logits []float32) {
 			s.add(i, c, logits[candidate[position+1-start]], s.sampler.normalizer(logits))
 		},

@@ -173,7 +173,8 @@ func (p *Pool) handOut(ready []Ready) []Ready {
 func (p *Pool) release(finished int) {
 	b := &p.batch
 	for ; b.finished < finished; b.finished++ {
-		p.entries[b.handed[b.finished]].held = false
+		e := &p.entries[b.handed[b.finished]]
+		e.held, e.urgent = false, false
 		p.coldest[b.layer].valid = false
 	}
 }
@@ -186,7 +187,7 @@ func (p *Pool) closeLayer() {
 	}
 	p.release(len(b.handed))
 	for _, k := range b.awaited {
-		p.entries[k].held = false
+		p.entries[k].held, p.entries[k].urgent = false, false
 		p.drop(k)
 	}
 	p.coldest[b.layer].valid = false

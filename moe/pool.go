@@ -60,6 +60,8 @@ type entry struct {
 	issued, landed int // parts
 	// held keeps the slot while the current layer needs it.
 	held bool
+	// urgent says that a read was started for that need, and so its failure is the batch's.
+	urgent bool
 	// expected marks a guess for the next layer; prefetched, one for which a read was started.
 	expected, prefetched bool
 	// abandoned gives the slot up once the reads in flight have landed.

@@ -2,6 +2,7 @@ package moe
 
 import (
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -51,7 +52,7 @@ func (p *Pool) pumpQueue(q *queue, depth int, guessed bool) bool {
 		if p.reads.inFlight >= depth || e.abandoned || e.slot == none && !p.place(k, guessed) {
 			return false
 		}
-		e.prefetched = e.prefetched || guessed
+		e.prefetched, e.urgent = e.prefetched || guessed, e.held
 		e.unbilled += p.start(k)
 	}
 	return true
@@ -89,7 +90,7 @@ func (p *Pool) land(done Done) {
 	e := &p.entries[k]
 	if done.Err != nil {
 		e.abandoned = true
-		if e.held {
+		if e.urgent {
 			p.batch.fail(done.Err)
 		} else {
 			// A failed guess harms nobody; if the expert is needed, it is read again.
@@ -100,6 +101,9 @@ func (p *Pool) land(done Done) {
 	if e.abandoned {
 		if e.issued--; e.issued == e.landed {
 			p.evict(k)
+		}
+		if q := &p.reads.demanded; e.held && p.batch.err == nil && !slices.Contains(q.keys[q.head:], k) {
+			q.keys = append(q.keys, k)
 		}
 		return
 	}

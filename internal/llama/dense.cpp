@@ -132,10 +132,10 @@ bool compute_attention(Runtime &runtime, int thread, ggml_tensor *op) {
         q->type != GGML_TYPE_F32 || q->ne[3] != 1 || k->type != v->type || k->ne[2] != v->ne[2] || v->nb[0] > v->nb[1]) {
         return false;
     }
-    // With few tokens and many threads, the heads that share keys are split too.
-    const int64_t group = q->ne[2] / k->ne[2], tokens = q->ne[1], per_task = 32, blocks = ceil_div(tokens, per_task);
+    const int64_t group = q->ne[2] / k->ne[2], tokens = q->ne[1], per_task = tokens <= 8 ? 4 : 32, blocks = ceil_div(tokens, per_task);
+    // Only a lone token's heads are split to suit the threads: for more, the split would choose the kernel, and so the last bits.
     int64_t heads = group;
-    while (heads % 2 == 0 && (heads > 16 || blocks * (q->ne[2] / heads) < runtime.threads)) {
+    while (heads % 2 == 0 && (heads > 16 || (tokens == 1 && q->ne[2] / heads < runtime.threads))) {
         heads /= 2;
     }
     if (!sluice_attention_supported(k->type, k->ne[0], v->ne[0], heads)) {
