@@ -47,7 +47,7 @@ func (d *Dashboard) serveWork(w http.ResponseWriter, r *http.Request) {
 }
 
 func (w *work) addBranches(branches []kvcache.Branch, depth int, vocab *engine.Vocab) {
-	// The tree keeps siblings in no order, and rows should not jump about.
+	// In the order of their tokens, rows keep their places as the tree changes.
 	slices.SortFunc(branches, func(a, b kvcache.Branch) int { return slices.Compare(a.Head, b.Head) })
 	for _, b := range branches {
 		if len(w.Prefixes) < branchesShown {

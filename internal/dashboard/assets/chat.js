@@ -19,6 +19,7 @@ const composer = /** @type {HTMLFormElement} */ (byId("composer"));
 let conversation = [];
 /** Set while a reply streams. @type {?AbortController} */
 let running = null;
+let picked = false;
 
 /** @param {() => void} change */
 function following(change) {
@@ -92,8 +93,10 @@ async function send(text) {
   else if (own === conversation) prompt.value ||= text;
 }
 
-export async function refreshModels() {
+/** @param {string} [loaded] is the choice until the user makes one, since another might unload it */
+export async function refreshModels(loaded) {
   setOptions(models, await fetchModels());
+  if (!picked && [...models.options].some((option) => option.value === loaded)) models.value = loaded ?? "";
   models.hidden = models.length === 0;
 }
 
@@ -105,10 +108,12 @@ export function startChat(onSend) {
     if (running) running.abort();
     else if (text) {
       prompt.value = "";
+      picked = true;
       onSend(models.value);
       send(text);
     }
   });
+  models.addEventListener("change", () => (picked = true));
   composer.addEventListener("keydown", (event) => event.key === "Escape" && running?.abort());
   prompt.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;

@@ -8,10 +8,10 @@ import { count, facts, percent, plural } from "./format.js";
 
 // The bits of a state, as in watch.go.
 const [RESIDENT, HIT, MISSED, PREFETCHED] = [1, 2, 4, 8];
-// An event's strength in its own sample and those that follow.
-const FADE = [1, 0.45, 0.18];
+// An event's strength in its own sample and the next: a hit pales, and a dot shrinks.
+const FADE = [1, 0.55];
 // Room for the axes, and the height that the rows aim for, in CSS pixels.
-const [LEFT, BOTTOM, TALLEST] = [40, 18, 336];
+const [LEFT, BOTTOM, TALLEST] = [42, 18, 320];
 const HINT = "Point at an expert, or focus the map and use the arrow keys.";
 
 const canvas = /** @type {HTMLCanvasElement} */ (byId("heatmap"));
@@ -66,24 +66,39 @@ function latestEvent(index) {
   return { kind: state & MISSED ? "missed" : state & PREFETCHED ? "prefetched" : "hit", age };
 }
 
+/** @type {(cell: [number, number, number, number], fill: string, opacity?: number) => void} */
+function drawCell(cell, fill, opacity = 1) {
+  pen.fillStyle = fill;
+  pen.globalAlpha = opacity;
+  // Round corners are slower, and small cells are many.
+  if (grid.gap > devicePixelRatio) {
+    pen.beginPath();
+    pen.roundRect(...cell, grid.gap);
+    pen.fill();
+  } else pen.fillRect(...cell);
+  pen.globalAlpha = 1;
+}
+
+/** @type {(cell: [number, number, number, number], ink: string, size: number, hollow: boolean) => void} */
+function drawDot([left, top, width, height], ink, size, hollow) {
+  const room = Math.min(width, height) / 2;
+  const radius = size * Math.max(0.8 * room, Math.min(room, 3 * devicePixelRatio));
+  pen.fillStyle = ink;
+  pen.beginPath();
+  pen.arc(left + width / 2, top + height / 2, radius, 0, 2 * Math.PI);
+  if (hollow) pen.arc(left + width / 2, top + height / 2, 0.6 * radius, 0, 2 * Math.PI);
+  pen.fill("evenodd");
+}
+
 /** @param {Experts} x */
 function drawCells(x) {
   const colours = Object.fromEntries(["absent", "resident", "hit", "missed", "prefetched"].map((name) => [name, colour(name)]));
-  const ring = Math.max(1, Math.round(Math.min(grid.width, grid.height) / 7));
-  pen.lineWidth = ring;
-  pen.strokeStyle = colours.prefetched;
   history[0].forEach((state, index) => {
     const [cell, event] = [box(x, index), latestEvent(index)];
-    pen.globalAlpha = 1;
-    pen.fillStyle = state & RESIDENT ? colours.resident : colours.absent;
-    pen.fillRect(...cell);
-    if (!event) return;
-    pen.globalAlpha = FADE[event.age];
-    pen.fillStyle = colours[event.kind];
-    if (event.kind === "prefetched") pen.strokeRect(...box(x, index, ring / 2));
-    else pen.fillRect(...cell);
+    drawCell(cell, state & RESIDENT ? colours.resident : colours.absent);
+    if (event?.kind === "hit") drawCell(cell, colours.hit, FADE[event.age]);
+    else if (event) drawDot(cell, colours[event.kind], FADE[event.age], event.kind === "prefetched");
   });
-  pen.globalAlpha = 1;
 }
 
 /** @type {(cellPixels: number, labelPixels: number) => number} */
@@ -160,6 +175,7 @@ export function showHeatmap(x) {
   showReadout(x);
   // A screen reader hears an expert once, not at every change of its counts.
   if (answered && document.activeElement === canvas) setText(byId("spoken"), describeChosen(x));
+  // An idle model's picture stays the same, and costs no drawing.
   const picture = (x.states + drawn).slice(0, FADE.length * x.states.length);
   if (picture !== drawn) drawHeatmap();
   drawn = picture;

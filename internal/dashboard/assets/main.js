@@ -11,7 +11,7 @@ import { showWork } from "./work.js";
 
 /** @typedef {import("./api.js").Model} Model */
 
-const SAMPLE_MS = 250;
+const SAMPLE_MS = matchMedia("(prefers-reduced-motion: reduce)").matches ? 1000 : 250;
 const RETRY_MS = 1000;
 const SAMPLES_PER_WORK = 4;
 const THEME_ITEM = "sluice-theme";
@@ -24,6 +24,8 @@ let wanted = "";
 let shown = null;
 /** Samples since polling last began. */
 let samples = 0;
+/** The user has been elsewhere, and may have pulled a model. */
+let refocused = false;
 
 /** @type {(state: string, text: string, notice?: string) => void} */
 function showStatus(state, text, notice = "") {
@@ -68,10 +70,9 @@ async function poll() {
   const sample = await fetchSample(wanted, samples ? (shown?.clock_ms ?? 0) : 0, chosenExpert());
   const changed = sample.model?.name !== shown?.name;
   if (changed) resetHeatmap();
-  if (changed || samples === 0) {
-    resetRates();
-    await refreshModels();
-  }
+  if (changed || samples === 0) resetRates();
+  if (changed || samples === 0 || refocused) await refreshModels(sample.model?.name);
+  refocused = false;
   shown = sample.model;
   showHeader(sample);
   showPanels(shown);
@@ -113,6 +114,7 @@ function startTheme() {
 }
 
 watched.addEventListener("change", () => (wanted = watched.value));
+addEventListener("focus", () => (refocused = true));
 startTheme();
 startChat((model) => (wanted = model));
 run();

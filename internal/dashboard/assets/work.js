@@ -11,13 +11,19 @@ import { NONE, bytes, count, decimal, duration, facts, percent, plural } from ".
 const DEEPEST_INDENT = 10;
 const HUNG_UP = 499;
 
+/**
+ * Dims what looks like a template's markers, so that the words stand out.
+ * @type {(text: string) => (HTMLElement | string)[]}
+ */
+const spell = (text) => text.replaceAll("\n", "↵").split(/(<\|\w+\|>|↵)/).map((part, i) => (i % 2 ? element("span", "control", part) : part));
+
 /** @type {(branch: Branch, longest: number) => HTMLElement} */
 function branchRow(branch, longest) {
   const bar = element("i", "");
   bar.style.marginLeft = `${(100 * branch.start) / longest}%`;
   bar.style.width = `${(100 * branch.length) / longest}%`;
   const row = element("li", "branch",
-    element("span", "text", branch.text.replaceAll("\n", "↵")), element("span", "track", bar), element("span", "count", count(branch.length)));
+    element("span", "text", ...spell(branch.text)), element("span", "track", bar), element("span", "count", count(branch.length)));
   row.classList.toggle("child", branch.depth > 0);
   row.classList.toggle("held", branch.held);
   row.style.setProperty("--indent", `${Math.max(0, Math.min(branch.depth - 1, DEEPEST_INDENT))}`);
