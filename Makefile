@@ -15,20 +15,35 @@ export CGO_CXXFLAGS = -O3 $(CPU) -w
 PREFIX ?= /usr/local
 MODEL ?= granite-moe
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-BUILD = go build -ldflags "-X main.version=$(VERSION)"
+BUILD = go build -tags "$(TAGS)" -ldflags "-X main.version=$(VERSION)"
 DIST = sluice-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
 REPORT ?= report
+OLLAMA = $(shell go mod download github.com/ollama/ollama && go list -m -f '{{.Dir}}' github.com/ollama/ollama)
+CUDA_ARCH ?= native
+ifeq ($(TAGS),libllama)
+export CGO_LDFLAGS = -Wl,-rpath,$(shell pkg-config --variable=libdir llama)
+endif
 
-.PHONY: build run test race lint install uninstall dist report clean
+.PHONY: build libllama cuda run test race lint install uninstall dist report clean
 
 build: ## bin/sluice, for this CPU; the first build compiles llama.cpp, which takes a few minutes
 	$(BUILD) -o bin/sluice ./cmd/sluice
+
+libllama: ## bin/sluice on an installed llama.cpp; give other targets TAGS=libllama
+	@pkg-config --exists llama || { echo "pkg-config finds no llama.pc; install llama.cpp, and set PKG_CONFIG_PATH to its lib/pkgconfig"; exit 1; }
+	$(MAKE) build TAGS=libllama
+
+cuda: build ## adds the CUDA back end beside bin/sluice; needs nvcc and CMake, and takes many minutes
+	@command -v nvcc >/dev/null || { echo "nvcc is not on PATH; install the CUDA toolkit"; exit 1; }
+	cmake -S "$(OLLAMA)" -B .cache/cuda -DCMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCH) -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON
+	cmake --build .cache/cuda --target ggml-cuda --parallel $(shell getconf _NPROCESSORS_ONLN)
+	cp -P .cache/cuda/lib/ollama/libggml-cuda.so .cache/cuda/lib/ollama/libggml-base.so* bin/
 
 run: build ## serve MODEL, with FLAGS
 	bin/sluice serve $(MODEL) $(FLAGS)
 
 test: ## needs no network but Go modules
-	go test ./...
+	go test -tags "$(TAGS)" $(or $(TESTS),./...)
 
 race:
 	go test -race -short ./engine ./moe ./kvcache ./server/... ./internal/host ./internal/dashboard
@@ -40,16 +55,17 @@ lint:
 install: build
 	install -d $(DESTDIR)$(PREFIX)/bin
 	install -m 755 bin/sluice $(DESTDIR)$(PREFIX)/bin/sluice
+	$(if $(wildcard bin/libggml-cuda.so),install -d $(DESTDIR)$(PREFIX)/lib/sluice && cp -P bin/libggml-* $(DESTDIR)$(PREFIX)/lib/sluice/)
 
 uninstall:
-	rm -f $(DESTDIR)$(PREFIX)/bin/sluice
+	rm -f $(DESTDIR)$(PREFIX)/bin/sluice $(DESTDIR)$(PREFIX)/lib/sluice/libggml-*
 
 dist: CPU = $(PORTABLE)
 dist: ## an archive for other machines of this system and architecture
 	rm -rf dist/$(DIST)
 	$(BUILD) -o dist/$(DIST)/sluice ./cmd/sluice
 	cp -R LICENSE README.md docs services dist/$(DIST)/
-	cp "$$(go list -m -f '{{.Dir}}' github.com/ollama/ollama)/llama/llama.cpp/LICENSE" dist/$(DIST)/LICENSE.llama.cpp
+	cp "$(OLLAMA)/llama/llama.cpp/LICENSE" dist/$(DIST)/LICENSE.llama.cpp
 	tar -C dist -czf dist/$(DIST).tar.gz $(DIST)
 
 report: build ## one page of figures for MODEL on this machine; PEERS="--target NAME=URL ..." adds other servers

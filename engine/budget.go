@@ -35,14 +35,16 @@ const (
 )
 
 // correct replaces the plan's estimates with what llama.cpp really made.
-func (p *Plan) correct(context *llama.Context, st *state) {
-	p.Runtime += context.FixedBytes - p.fixedState
-	p.tokenBytes, p.fixedState = context.TokenBytes, context.FixedBytes
+func (p *Plan) correct(context *llama.Context) {
+	if p.hostShare == 1 {
+		p.Runtime += context.FixedBytes - p.fixedState
+		p.tokenBytes, p.fixedState = context.TokenBytes, context.FixedBytes
+	}
 	switch {
-	case !st.volatile():
+	case !context.Volatile:
 		p.checkpointBudget = 0
 	case p.checkpointBudget == 0:
-		p.checkpointBudget = checkpointsKept * context.FixedBytes / int64(p.sequences)
+		p.checkpointBudget = checkpointsKept * max(p.fixedState/int64(p.sequences), p.tokenBytes*int64(context.Window))
 	}
 }
 
@@ -50,7 +52,7 @@ func (p *Plan) correct(context *llama.Context, st *state) {
 func (e *Engine) fitPool(tokens, outputs int) error {
 	b, x := &e.budget, e.experts
 	b.peakCells, b.peakOutputs = max(b.peakCells, e.tree.Usage().Used+tokens), max(b.peakOutputs, outputs)
-	if x == nil {
+	if x == nil || x.onDevice {
 		return nil
 	}
 	if tokens <= e.plan.config.Parallel && b.tokens > e.plan.config.Parallel && x.budget < e.plan.Experts && !e.prefilling() {
@@ -92,9 +94,9 @@ func (e *Engine) shortfall(pool int64) int64 {
 // trimIdle keeps old prefixes from crowding out experts, which cost more to lose: a prefix comes back
 // from disk in one sequential read. Memory that the context has touched already is free to use.
 func (e *Engine) trimIdle(tokens int) {
-	if e.experts == nil || e.disk == nil || e.experts.budget >= e.plan.Experts || e.plan.tokenBytes == 0 {
+	if e.experts == nil || e.disk == nil || e.experts.budget >= e.plan.Experts || e.plan.onHost(e.plan.tokenBytes) == 0 {
 		return
 	}
 	const share, spared = 8, 4
-	e.tree.Trim(max(e.budget.peakCells, int(e.plan.Pool/share/e.plan.tokenBytes))-tokens, spared)
+	e.tree.Trim(max(e.budget.peakCells, int(e.plan.Pool/share/e.plan.onHost(e.plan.tokenBytes)))-tokens, spared)
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"sluice/internal/bytesize"
+	"sluice/internal/device"
+	"sluice/internal/llama"
 	"sluice/internal/machine"
 	"sluice/loader"
 	"sluice/moe"
@@ -33,6 +35,14 @@ type Config struct {
 	// Kernels is "auto" for Sluice's own where there are any, or "ggml".
 	Kernels string
 
+	// Device is "cpu", "auto" for a GPU if one can be used, or one of ggml's names. VRAM is the most
+	// to take of a GPU's own memory, and CPUExperts leaves it only the dense weights.
+	Device     string
+	VRAM       int64
+	CPUExperts bool
+	// Workers are the addresses of machines that take some of the layers.
+	Workers []string
+
 	// Plain turns the expert cache and the kernels off: it is llama.cpp over mmap, and ignores Memory.
 	Plain bool
 	// ExpertSlots is the mean number of slots per layer, instead of what Memory leaves.
@@ -52,6 +62,8 @@ type Config struct {
 
 	// wrapStore lets tests delay and fail reads.
 	wrapStore func(moe.Store) moe.Store
+	// rules lets tests treat the CPU as another device.
+	rules *device.Rules
 }
 
 const (
@@ -129,6 +141,9 @@ func (c Config) Check() error {
 		if s.value != "" && !slices.Contains(s.choices, s.value) {
 			return fmt.Errorf("--%s is %q; choose from %s", s.flag, s.value, strings.Join(s.choices, ", "))
 		}
+	}
+	if len(c.Workers) >= llama.MaxShares || len(slices.Compact(slices.Sorted(slices.Values(c.Workers)))) < len(c.Workers) {
+		return fmt.Errorf("--rpc takes up to %d workers, each once", llama.MaxShares-1)
 	}
 	if c.Plain && c.RecordRouting != "" {
 		return fmt.Errorf("--record-routing needs the expert cache; leave out --expert-cache off")

@@ -67,7 +67,7 @@ func TestRoutingIsRecorded(t *testing.T) {
 }
 
 func TestThePlanCoversWhatIsAllocated(t *testing.T) {
-	for _, kind := range synth.Kinds() {
+	for _, kind := range runnable(synth.Kinds()...) {
 		for _, kvType := range []string{"f16", "q8_0"} {
 			e := open(t, Config{Path: model(kind), KVType: kvType, Context: 4096})
 			plan := must(NewPlan(must(loader.Open(model(kind))), e.plan.config))

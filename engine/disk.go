@@ -51,7 +51,7 @@ func openDiskTier(file *loader.Model, plan *Plan, x *experts) *diskTier {
 		if d != nil {
 			heat = readHotSet(d.hotSet)
 		}
-		if heat != nil || plan.Pool == plan.Experts {
+		if heat != nil || plan.holdsAll() {
 			x.pool.Preload(heat)
 		}
 	}
@@ -71,9 +71,12 @@ func newDiskTier(file *loader.Model, plan *Plan) (*diskTier, error) {
 	if c.Plain || c.Kernels == "ggml" {
 		kernels = "ggml"
 	}
+	if d := plan.placement.device; d != nil {
+		kernels = d.Backend
+	}
 	disk, err := kvcache.OpenDisk(kvcache.DiskConfig{
 		Dir: c.CacheDir, Limit: c.CacheSize,
-		Key:           fmt.Appendf(nil, "%x %t %s %s", identity, c.KVType == "q8_0", llama.Build, kernels),
+		Key:           fmt.Appendf(nil, "%x %t %s %s", identity, c.KVType == "q8_0", llama.Build(), kernels),
 		MaxStateBytes: kvcache.BlockTokens*plan.tokenBytes + plan.checkpointBudget + bytesize.MiB,
 	})
 	if err != nil {

@@ -7,11 +7,10 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 
 	"sluice/internal/llama"
+	"sluice/internal/machine"
 	"sluice/kvcache"
 	"sluice/loader"
 )
@@ -35,6 +34,7 @@ type Engine struct {
 	totals           Snapshot
 
 	// Only the loop uses these. experts is nil without an expert cache, and disk without a disk tier.
+	model   *llama.Model
 	context *llama.Context
 	state   *state
 	experts *experts
@@ -55,6 +55,8 @@ type Info struct {
 	MemoryBytes int64
 	// Sampling is what the model's file recommends, or else temperature 1.
 	Sampling Sampling
+	// Device says what computes.
+	Device string
 	// Kernels and ExpertIO say what is in use; each is "" if it does not apply.
 	Kernels, ExpertIO string
 }
@@ -68,7 +70,21 @@ func Open(c Config) (*Engine, error) {
 	if err := Supports(file.Arch); err != nil {
 		return nil, fmt.Errorf("%s: %w", c.Path, err)
 	}
-	plan, err := NewPlan(file, c)
+	list, err := placements(file, c)
+	for i, place := range list {
+		if i > 0 && c.Log != nil {
+			c.Log.Warn("using less of the GPU", "now", place.String(), "cause", err)
+		}
+		var e *Engine
+		if e, err = openOn(file, c, place); err == nil {
+			return e, nil
+		}
+	}
+	return nil, err
+}
+
+func openOn(file *loader.Model, c Config, place placement) (*Engine, error) {
+	plan, err := planOn(file, c, place)
 	if err != nil {
 		return nil, err
 	}
@@ -78,6 +94,9 @@ func Open(c Config) (*Engine, error) {
 		e.free()
 		return nil, fmt.Errorf("%s: %w", c.Path, err)
 	}
+	if machine.OnWindowsMount(c.Path) {
+		e.log.Warn("the model is on a Windows drive, which WSL reads many times slower; move it to the Linux file system", "file", c.Path)
+	}
 	e.describe(file)
 	go e.run()
 	return e, nil
@@ -85,40 +104,39 @@ func Open(c Config) (*Engine, error) {
 
 func (e *Engine) load(file *loader.Model) (err error) {
 	c := e.plan.config
-	options := llama.ModelOptions{Plain: c.Plain, Kernels: !c.Plain && c.Kernels != "ggml"}
+	options := e.plan.modelOptions()
 	contextOptions := llama.ContextOptions{
 		Cells: e.plan.cells, Batch: c.Batch, Sequences: e.plan.sequences, Threads: c.Threads, QuantizeState: c.KVType == "q8_0",
 	}
+	stopPopulating := func() {}
 	if !c.Plain && len(e.plan.shape.layers) > 0 {
 		if e.experts, err = newExperts(file, &e.plan); err != nil {
 			return err
 		}
 		options.ExpertTensors, contextOptions.Experts = e.experts.tensorNames(), e.experts
+		if !e.experts.onDevice {
+			stopPopulating = e.experts.store.populateWhileLoading(e.plan.Pool)
+		}
 	}
-	stopPopulating := func() {}
-	if e.experts != nil {
-		stopPopulating = e.experts.store.populateWhileLoading(e.plan.Pool)
-	}
-	model, err := llama.Load(file.Paths, options)
+	e.model, err = llama.Load(file.Paths, options)
 	stopPopulating()
 	if err != nil {
 		return fmt.Errorf("llama.cpp cannot load it: %w; try another GGUF of this model", err)
 	}
-	if e.context, err = model.NewContext(contextOptions); err != nil {
-		model.Close()
-		return fmt.Errorf("llama.cpp cannot run it with these settings: %w", err)
-	}
-	e.vocab, e.sampler.vocab = &Vocab{model.Vocab}, model.Vocab
-	e.state = newState(e.context, e.plan.sequences)
-	e.plan.correct(e.context, e.state)
-	e.tree = kvcache.NewTree(kvcache.Config{
-		Memory: e.state, Cells: e.plan.Context, Sequences: e.state.scratch, CheckpointBytes: e.plan.checkpointBudget, Evicting: e.persist,
-	})
 	if e.experts != nil {
-		if err := e.experts.start(file, model); err != nil {
+		if err := e.experts.start(file, e.model, &e.plan); err != nil {
 			return err
 		}
 	}
+	if e.context, err = e.model.NewContext(contextOptions); err != nil {
+		return fmt.Errorf("llama.cpp cannot run it with these settings: %w", err)
+	}
+	e.vocab, e.sampler.vocab = &Vocab{e.model.Vocab}, e.model.Vocab
+	e.state = newState(e.context, e.plan.sequences)
+	e.plan.correct(e.context)
+	e.tree = kvcache.NewTree(kvcache.Config{
+		Memory: e.state, Cells: e.plan.Context, Sequences: e.state.scratch, CheckpointBytes: e.plan.checkpointBudget, Evicting: e.persist,
+	})
 	e.disk = openDiskTier(file, &e.plan, e.experts)
 	return e.fitPool(1, 1)
 }
@@ -129,8 +147,8 @@ func (e *Engine) describe(file *loader.Model) {
 	template, _ := file.Text("tokenizer.chat_template")
 	e.info = Info{
 		Name: cmp.Or(name, filepath.Base(c.Path)), Architecture: file.Arch, Quantization: file.Quantization(), ChatTemplate: template,
-		Context: e.plan.Context, Embedding: e.context.Width, Parameters: s.parameters, FileBytes: s.denseBytes + s.expertBytes,
-		MemoryBytes: min(e.plan.Ceiling, e.plan.Most), Sampling: recommendedSampling(file),
+		Context: e.plan.Context, Embedding: e.context.Width, Parameters: s.parameters, FileBytes: s.fileBytes,
+		MemoryBytes: min(e.plan.Ceiling, e.plan.Most), Sampling: recommendedSampling(file), Device: e.plan.placement.String(),
 	}
 	if !c.Plain && c.Kernels != "ggml" {
 		e.info.Kernels = llama.Kernels()
@@ -170,8 +188,8 @@ func (e *Engine) free() {
 	if e.disk != nil {
 		e.disk.close()
 	}
-	if e.context != nil {
-		e.context.Close()
+	if e.model != nil {
+		e.model.Close()
 	}
 	if e.experts != nil {
 		e.experts.close()
@@ -189,9 +207,13 @@ func (e *Engine) Vocab() *Vocab { return e.vocab }
 
 // Supports returns an error if this build cannot run an architecture.
 func Supports(architecture string) error {
-	if slices.Contains(strings.Fields(llama.Architectures), architecture) {
+	if llama.Supports(architecture) {
 		return nil
 	}
-	return fmt.Errorf("this build's llama.cpp (%s) cannot generate text with the architecture %q; choose a model such as Qwen3-30B-A3B or gpt-oss-20b",
-		llama.Build, architecture)
+	fix := "install a newer one"
+	if llama.Bundled {
+		fix = "install a current llama.cpp and build Sluice against it with 'make libllama'"
+	}
+	return fmt.Errorf("this build's llama.cpp (%s) cannot generate text with the architecture %q; %s, or choose a model such as Qwen3-30B-A3B",
+		llama.Build(), architecture, fix)
 }

@@ -32,7 +32,7 @@ func checkIdentical(t *testing.T, c Config, want []reply) {
 
 func TestTheCacheNeverChangesAnAnswer(t *testing.T) {
 	models := map[string]string{"unfused": unfusedModel()}
-	for _, kind := range synth.Kinds() {
+	for _, kind := range runnable(synth.Kinds()...) {
 		models[string(kind)] = model(kind)
 	}
 	for name, path := range models {

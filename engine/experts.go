@@ -5,8 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
+	"slices"
+	"time"
 
 	"sluice/internal/llama"
+	"sluice/internal/machine"
 	"sluice/internal/trace"
 	"sluice/loader"
 	"sluice/moe"
@@ -19,10 +23,20 @@ type experts struct {
 	log    *slog.Logger
 	pool   *moe.Pool
 	store  *store
-	// budget is the size in bytes that the pool was last given.
-	budget int64
+	// budget is the size in bytes that the pool was last given, and slots and bytes what it made of that.
+	budget, bytes int64
+	slots         int
+	// On a device the pool has a fixed size. tier is set if experts are copied there.
+	onDevice, skipsStops bool
+	tier                 *ramTier
+	// stopped is when the device stopped for the current layer, and stall how long it has waited in this batch.
+	stopped time.Time
+	stall   time.Duration
+	slotOf  []int32
 	// savedAt is the count of lookups when the hot set was last saved.
 	savedAt int64
+	// unwired says that the system has refused to wire the pool.
+	unwired bool
 
 	layer  int
 	shares []moe.Share
@@ -34,28 +48,35 @@ type experts struct {
 }
 
 func newExperts(file *loader.Model, plan *Plan) (*experts, error) {
-	c, s := plan.config, plan.shape
-	layers := make([]moe.Layer, len(s.layers))
+	c, s, place := plan.config, plan.shape, plan.placement
+	// The pool's classes are a device's banks. So are the store's, if it is their memory.
+	pooled, stored := s, s
+	if place.pooled {
+		if pooled = s.inBanks(plan.banks); place.rules.Mapped {
+			stored = pooled
+		}
+	}
+	config := moe.Config{Experts: s.experts, Used: s.used, Policy: c.ExpertPolicy, Predictor: c.ExpertPredictor, Depth: c.ReadDepth, Unpolled: place.pooled}
 	for i, layer := range s.layers {
 		if layer.Experts != s.experts {
 			return nil, errors.New("its layers have different numbers of experts; run it with --expert-cache off")
 		}
-		layers[i] = moe.Layer{Class: s.classOf[i], Parts: len(layer.Tensors)}
+		config.Layers = append(config.Layers, moe.Layer{Class: pooled.classOf[i], Parts: len(layer.Tensors)})
 	}
-	st, err := newStore(file, s, c.ExpertIO, c.ReadDepth)
+	st, err := newStore(file, stored, c.ExpertIO, c.ReadDepth)
 	if err != nil {
 		return nil, err
 	}
-	x := &experts{config: c, shape: s, log: c.Log, store: st}
-	var poolStore moe.Store = st
+	x := &experts{config: c, shape: s, log: c.Log, store: st, onDevice: place.pooled, skipsStops: place.rules.SkipsStops, slotOf: make([]int32, s.experts)}
+	st.evenly, config.Store = place.pooled && place.rules.Mapped, st
 	if c.wrapStore != nil {
-		poolStore = c.wrapStore(st)
+		config.Store = c.wrapStore(st)
 	}
-	x.pool, err = moe.New(moe.Config{
-		Layers: layers, Experts: s.experts, Used: s.used,
-		Policy: c.ExpertPolicy, Predictor: c.ExpertPredictor, Depth: c.ReadDepth, Store: poolStore,
-	})
-	if err != nil {
+	if place.pooled && !place.rules.Mapped {
+		x.tier = newRAMTier(st, config.Store, plan.Pool, c.ReadDepth)
+		config.Store, config.Near = x.tier, x.tier.has
+	}
+	if x.pool, err = moe.New(config); err != nil {
 		st.close()
 		return nil, err
 	}
@@ -73,7 +94,12 @@ func (x *experts) tensorNames() [][]string {
 }
 
 // start finishes setting up, once the model has loaded.
-func (x *experts) start(file *loader.Model, model *llama.Model) (err error) {
+func (x *experts) start(file *loader.Model, model *llama.Model, plan *Plan) (err error) {
+	if x.onDevice {
+		if err := x.place(model, plan); err != nil {
+			return err
+		}
+	}
 	if x.config.ExpertPredictor != "none" {
 		if err := setLookaheads(file, x.shape, model); err != nil {
 			return err
@@ -95,6 +121,7 @@ func (x *experts) resize(budget int64) error {
 				return err
 			}
 			x.store.setSlots(class, slots)
+			x.slots, x.bytes = x.slots+slots-current, x.bytes+int64(slots-current)*x.shape.classes[class].bytes
 		}
 	}
 	x.budget = budget
@@ -102,19 +129,23 @@ func (x *experts) resize(budget int64) error {
 }
 
 func (x *experts) begin(batch []work) {
-	x.shares, x.routing = x.shares[:0], x.routing[:0]
+	x.shares, x.routing, x.stall = x.shares[:0], x.routing[:0], 0
 	for _, w := range batch {
 		x.shares = append(x.shares, moe.Share{Sequence: w.sequence.ID, Tokens: w.tokens, Outputs: w.outputs, Decode: w.decode})
 		if w.decode && x.recorder != nil {
 			x.routing = append(x.routing, make([]int16, len(x.shape.layers)*x.shape.used)...)
 		}
 	}
+	if x.tier != nil {
+		x.tier.scanning = slices.ContainsFunc(batch, func(w work) bool { return w.tokens*x.shape.used >= x.shape.experts })
+	}
 	x.pool.Begin(x.shares)
 }
 
 func (x *experts) end(computeErr error) (moe.Waits, error) {
 	waits, err := x.pool.End()
-	err = cmp.Or(err, computeErr)
+	x.warnUnwired()
+	waits.Stall, err = max(waits.Stall, x.stall), cmp.Or(err, computeErr)
 	size := len(x.shape.layers) * x.shape.used
 	for at := 0; err == nil && at < len(x.routing) && x.recorder != nil; at += size {
 		if err := x.recorder.Append(x.routing[at : at+size]); err != nil {
@@ -126,12 +157,26 @@ func (x *experts) end(computeErr error) (moe.Waits, error) {
 	return waits, err
 }
 
+// warnUnwired warns, once, if the system is free to swap the pool out or compress it.
+func (x *experts) warnUnwired() {
+	for _, region := range x.store.regions {
+		if region.WireError != nil && !x.unwired {
+			if x.unwired = true; runtime.GOOS == "darwin" || machine.Swap() > 0 {
+				x.log.Warn("the expert pool could not be wired, so a hit may have to wait for swap; raise 'ulimit -l' or lower --memory", "cause", region.WireError)
+			}
+		}
+	}
+}
+
 func (x *experts) Route(layer int, ids []int32, repeat bool) bool {
 	if repeat {
 		x.pool.Repeat()
 		return false
 	}
 	x.layer = layer
+	if x.onDevice {
+		x.stopped = time.Now()
+	}
 	x.pool.Route(layer, ids)
 	// Generated tokens are the first rows of a batch.
 	used, size := x.shape.used, len(x.shape.layers)*x.shape.used

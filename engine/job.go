@@ -91,6 +91,10 @@ func (e *Engine) submit(j *job) error {
 		}
 		return ErrBusy
 	}
+	if err := unfinished.add(j.stream); err != nil {
+		j.cleanUp()
+		return err
+	}
 	j.stream.total = j.meter.stats.PromptTokens
 	in.jobs = append(in.jobs, j)
 	in.queued++

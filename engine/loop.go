@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"runtime"
 	"slices"
 	"time"
 
@@ -11,6 +12,8 @@ import (
 // run is the engine's one goroutine.
 func (e *Engine) run() {
 	defer close(e.stopped)
+	// OpenMP and CUDA keep threads and streams for each thread that calls them.
+	runtime.LockOSThread()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for lastBusy := time.Now(); e.receive(); e.publish() {
@@ -69,7 +72,7 @@ func (e *Engine) end(b *branch) {
 		e.inbox.dequeue()
 	}
 	j.cleanUp()
-	j.stream.finish(j.meter.finish(), j.err)
+	unfinished.finish(j.stream, j.meter.finish(), j.err)
 }
 
 // spawn queues branches that continue one which is running. They go first, while their prefix is cached.
@@ -115,7 +118,7 @@ func (e *Engine) warm() bool {
 		return false
 	}
 	e.mu.Unlock()
-	populating := x.store.populate(x.budget)
+	populating := !x.onDevice && x.store.populate(x.budget)
 	bytes, reading := x.pool.Warm()
 	e.mu.Lock()
 	e.totals.WarmBytes += bytes

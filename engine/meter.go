@@ -60,6 +60,7 @@ func (s *ExpertStats) add(decode bool, c moe.Counters, stall, reading time.Durat
 	}
 	for _, counts := range [...]*ExpertCounts{phase, &s.ExpertCounts} {
 		counts.Hits += c.Hits
+		counts.RAMHits += c.NearHits
 		counts.Misses += c.Misses
 		counts.HitRate = ratio(float64(counts.Hits), float64(counts.Hits+counts.Misses))
 		counts.StallMS += milliseconds(stall)

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"sluice/internal/gguf"
+	"sluice/internal/llama"
 	"sluice/internal/synth"
 )
 
@@ -92,7 +93,15 @@ func steadyModel(kind synth.Kind) string {
 
 // eachState runs a test on each kind of state: full attention, a sliding window, and recurrence.
 func eachState(t *testing.T, test func(t *testing.T, path string)) {
-	for _, kind := range []synth.Kind{synth.Shared, synth.GPTOSS, synth.Hybrid} {
+	for _, kind := range runnable(synth.Shared, synth.GPTOSS, synth.Hybrid) {
 		t.Run(string(kind), func(t *testing.T) { test(t, steadyModel(kind)) })
 	}
+}
+
+// runnable adds the newer kinds of model, if this build has them.
+func runnable(kinds ...synth.Kind) []synth.Kind {
+	if llama.Bundled {
+		return kinds
+	}
+	return append(kinds, synth.NewerKinds()...)
 }

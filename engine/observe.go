@@ -10,11 +10,7 @@ func (e *Engine) publish() {
 	t := &e.totals
 	t.StateBytes = e.plan.stateBytes(e.budget.peakCells, e.tree.Usage().CheckpointBytes)
 	if x := e.experts; x != nil {
-		t.PoolSlots, t.PoolBytes, t.PoolResident = 0, 0, x.pool.Resident()
-		for class, slots := range x.store.slots {
-			t.PoolSlots += slots
-			t.PoolBytes += int64(slots) * x.shape.classes[class].bytes
-		}
+		t.PoolSlots, t.PoolBytes, t.PoolResident = x.slots, x.bytes, x.pool.Resident()
 	}
 }
 

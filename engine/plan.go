@@ -1,11 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"math"
-	"strings"
 
 	"sluice/internal/bytesize"
+	"sluice/internal/device"
 	"sluice/internal/llama"
 	"sluice/internal/pages"
 	"sluice/kvcache"
@@ -37,13 +38,24 @@ type Plan struct {
 	// Least is the smallest ceiling that works with this context, and Most the largest that is of use.
 	Least int64 `json:"least_bytes"`
 	Most  int64 `json:"most_bytes"`
+	// Device is set if a GPU takes part, and Workers if other machines do.
+	Device  *DevicePlan  `json:"device,omitempty"`
+	Workers []WorkerPlan `json:"workers,omitempty"`
 
+	placement placement
+	// hostShare is the part of the context that is in the CPU's memory, and reserved what a device takes
+	// of that memory for its context and batches.
+	hostShare        float64
+	reserved         int64
 	config           Config
 	shape            shape
 	cells, sequences int
 	tokenBytes       int64
 	fixedState       int64
 	checkpointBudget int64
+	// banks are the pool on a device, unless bankError says why there can be none.
+	banks     []device.Bank
+	bankError error
 }
 
 // CeilingError reports a memory ceiling that is too small.
@@ -62,49 +74,80 @@ const smallestDefaultContext = 2048
 
 // NewPlan divides c.Memory for a model, from its header alone. If the ceiling is too small, it
 // returns a *CeilingError beside the plan that did not fit.
-func NewPlan(m *loader.Model, c Config) (Plan, error) {
-	s := readShape(m)
-	c, err := c.withDefaults(s)
+func NewPlan(m *loader.Model, c Config) (p Plan, err error) {
+	list, err := placements(m, c)
+	for _, place := range list {
+		if p, err = planOn(m, c, place); err == nil {
+			break
+		}
+	}
+	return p, err
+}
+
+func planOn(m *loader.Model, c Config, place placement) (Plan, error) {
+	c, err := c.withDefaults(readShape(m, 0))
 	if err != nil {
 		return Plan{}, err
 	}
-	context := c.Context
-	if context == 0 {
-		context = max(16, min(s.trained, defaultContext))
-	}
-	p := planFor(s, c, context)
+	s := readShape(m, place.remoteLayers())
+	place.pooled = place.pooled && !c.Plain && len(s.layers) > 0
+	p := planFor(s, c, place, c.fullContext(s))
 	if c.Plain || c.ExpertSlots > 0 && len(s.layers) > 0 {
-		return p, nil
+		return p, p.bankError
 	}
-	for c.Context == 0 && p.Least > c.Memory && p.Context > smallestDefaultContext {
-		p = planFor(s, c, max(p.Context/2, smallestDefaultContext))
+	for c.Context == 0 && (p.check() != nil || p.contextCrowds()) && p.Context > smallestDefaultContext {
+		p = planFor(s, c, place, max(p.Context/2, smallestDefaultContext))
 	}
-	if p.Least > c.Memory {
-		return p, &CeilingError{c.Memory, p.Least, p.Context}
-	}
-	return p, nil
+	return p, p.check()
 }
 
-func planFor(s shape, c Config, context int) Plan {
+func (c Config) fullContext(s shape) int {
+	return cmp.Or(c.Context, max(16, min(s.trained, defaultContext)))
+}
+
+func (p *Plan) check() error {
+	if err := p.checkDevice(); err != nil {
+		return err
+	}
+	if p.Least > p.Ceiling {
+		return &CeilingError{p.Ceiling, p.Least, p.Context}
+	}
+	return nil
+}
+
+func planFor(s shape, c Config, place placement, context int) Plan {
 	c.Context = context
 	p := Plan{
 		Ceiling: c.Memory, Weights: s.denseBytes, Context: context, DenseReadBytes: s.denseBytes - s.lookupBytes,
 		ExpertsPerLayer: s.experts, ExpertsPerToken: s.used, ExpertLayers: len(s.layers),
-		Experts: s.slotBytes() * int64(s.experts), config: c, shape: s,
+		Experts: s.slotBytes() * int64(s.experts), config: c, shape: s, placement: place,
+	}
+	for _, w := range place.workers {
+		p.Workers = append(p.Workers, WorkerPlan{w.Device.Name, w.Layers})
+	}
+	if place.device == nil {
+		p.hostShare = p.localShare()
 	}
 	p.sizeState()
 	// Measured: the process with its libraries and a few requests, and the tokenizer. Then the policy's tables,
 	// lookahead routers, logits, and buffers for the disk tier.
 	p.Runtime = 72*bytesize.MiB + int64(s.vocabulary)*400 + int64(c.Threads)*2*bytesize.MiB + int64(p.cells)*64 +
-		int64(len(s.classes)+2)*pages.Huge + int64(len(s.layers)*s.experts*(s.experts+s.width*34/32)) + int64(s.vocabulary)*4*int64(c.Parallel) + p.fixedState
+		int64(len(s.classes)+2)*pages.Huge + int64(len(s.layers)*s.experts*(s.experts+s.width*34/32)) + int64(s.vocabulary)*4*int64(c.Parallel) + p.onHost(p.fixedState)
 	if c.CacheDir != "" {
 		p.Runtime += diskBuffers * (kvcache.BlockTokens*p.tokenBytes + p.checkpointBudget/checkpointsKept)
 	}
 	p.State = p.stateBytes(context, p.checkpointBudget)
 	p.Scratch = p.scratchBytes(c.Batch, context, maxOutputs)
 
-	fixed := p.Weights + p.Runtime
-	p.Least = (fixed + p.State + p.Scratch + s.layerBytes() + bytesize.MiB - 1) / bytesize.MiB * bytesize.MiB
+	if place.device != nil {
+		p.addDevice()
+	}
+	if place.pooled {
+		p.addBanks()
+		return p
+	}
+	fixed := p.Weights + p.Runtime + p.reserved
+	p.Least = wholeMiB(fixed + p.State + p.Scratch + s.layerBytes())
 	p.Most = max(p.Least, fixed+p.State+p.Scratch+p.Experts)
 	p.Pool = p.poolBytes(p.stateBytes(0, 0) + p.scratchBytes(1, 0, 1))
 	if len(s.layers) > 0 {
@@ -113,6 +156,13 @@ func planFor(s shape, c Config, context int) Plan {
 	}
 	return p
 }
+
+func wholeMiB(bytes int64) int64 { return (bytes + bytesize.MiB - 1) / bytesize.MiB * bytesize.MiB }
+
+func (p *Plan) onHost(stateBytes int64) int64 { return int64(float64(stateBytes) * p.hostShare) }
+
+// holdsAll reports whether every expert has a slot.
+func (p *Plan) holdsAll() bool { return p.Slots >= float64(p.ExpertsPerLayer) }
 
 // checkpointsKept is the number that the budget holds: a few for each of a few chats.
 const checkpointsKept = 16
@@ -146,7 +196,7 @@ func (p *Plan) sizeState() {
 // stateBytes is what the context takes once it has held this many tokens. Checkpoints are on Go's
 // heap, which keeps a third more than is live.
 func (p *Plan) stateBytes(tokens int, checkpointBytes int64) int64 {
-	return p.tokenBytes*int64(tokens+kvcache.BlockTokens) + checkpointBytes*4/3
+	return p.onHost(p.tokenBytes*int64(tokens+kvcache.BlockTokens)) + checkpointBytes*4/3
 }
 
 // scratchBytes bounds what batches of this size touch, over this many cells.
@@ -162,25 +212,5 @@ func (p *Plan) poolBytes(taken int64) int64 {
 	if slots := p.config.ExpertSlots; slots > 0 {
 		return min(p.Experts, int64(slots)*p.shape.slotBytes())
 	}
-	return min(p.Experts, max(p.Ceiling-p.Weights-p.Runtime-taken, p.shape.layerBytes()))
-}
-
-// String describes the plan in a few lines.
-func (p Plan) String() string {
-	var b strings.Builder
-	line := func(name string, bytes int64, format string, args ...any) {
-		fmt.Fprintf(&b, "  %-13s %9s  %s\n", name, bytesize.Format(bytes), fmt.Sprintf(format, args...))
-	}
-	if p.config.Plain {
-		return fmt.Sprintf("Memory plan: none, since the expert cache is off; the context holds %d tokens\n", p.Context)
-	}
-	fmt.Fprintf(&b, "Memory plan for a ceiling of %s:\n", bytesize.Format(p.Ceiling))
-	line("dense weights", p.Weights, "always in memory")
-	line("runtime", p.Runtime, "%d threads, %d requests at once", p.config.Threads, p.config.Parallel)
-	if p.Experts > 0 {
-		line("expert pool", p.Pool, "%.1f of %d experts per layer; %.1f with a full context", p.Slots, p.ExpertsPerLayer, p.SlotsWhenFull)
-	}
-	line("context", p.State, "at most, for %d tokens; taken as they are used", p.Context)
-	line("batch", p.Scratch, "at most, for %d tokens; taken during prefill", p.config.Batch)
-	return b.String()
+	return min(p.Experts, max(p.Ceiling-p.Weights-p.Runtime-p.reserved-taken, p.shape.layerBytes()))
 }

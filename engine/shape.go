@@ -11,9 +11,12 @@ import (
 
 // shape is what a model's header says of the memory that it will take.
 type shape struct {
-	denseBytes, expertBytes, parameters int64
+	denseBytes, expertBytes, fileBytes, parameters int64
 	// lookupBytes of denseBytes are an embedding table, of which a token reads one row.
 	lookupBytes int64
+	// blockBytes is the weights of each layer, and last those of the output.
+	blockBytes     []int64
+	embeddingBytes int64
 
 	layers        []loader.ExpertLayer
 	experts, used int
@@ -40,34 +43,47 @@ type slotClass struct {
 // llama.cpp has these in its code. Others are planned as if every layer had both kinds of state.
 var windowPeriods = map[string]int{"gpt-oss": 2, "gemma2": 2, "gemma3": 6, "gemma3n": 5, "cohere2": 4, "exaone4": 4, "olmo2": 4}
 
-func readShape(m *loader.Model) shape {
+// readShape describes the part of a model that is left when workers take its last layers, the output being one.
+func readShape(m *loader.Model, remote int) shape {
 	number := func(key string) int64 { return int64(slices.Max(append(m.Uints(m.Arch+"."+key), 0))) }
 	s := shape{
-		layers: m.ExpertLayers(), used: int(number("expert_used_count")),
+		blockBytes: make([]int64, number("block_count")+1), used: int(number("expert_used_count")),
 		trained: int(number("context_length")), width: int(number("embedding_length")),
 		vocabulary: m.Len("tokenizer.ggml.tokens"), window: int(number("attention.sliding_window")),
 	}
+	// Layers for predicting several tokens at once come last, and are not loaded.
+	local := min(len(s.blockBytes)-remote, len(s.blockBytes)-1-int(number("nextn_predict_layers")))
+	s.layers = slices.DeleteFunc(slices.Clone(m.ExpertLayers()), func(l loader.ExpertLayer) bool { return l.Layer >= local })
 	var widest int64
-	tied, recurrent := true, map[int]bool{}
+	output, recurrent := &s.blockBytes[len(s.blockBytes)-1], map[int]bool{}
 	for _, t := range m.Tensors {
-		s.denseBytes += t.Size
 		s.parameters += product(t.Shape)
+		s.fileBytes += t.Size
 		var layer int
 		var part string
-		if _, err := fmt.Sscanf(t.Name, "blk.%d.%s", &layer, &part); err == nil {
+		if _, err := fmt.Sscanf(t.Name, "blk.%d.%s", &layer, &part); err == nil && layer >= 0 && layer < len(s.blockBytes)-1 {
+			s.blockBytes[layer] += t.Size
 			recurrent[layer] = recurrent[layer] || strings.HasPrefix(part, "ssm_") || strings.HasPrefix(part, "time_mix") || strings.HasPrefix(part, "shortconv")
 			if len(t.Shape) == 2 {
 				widest = max(widest, t.Shape[0], t.Shape[1])
 			}
+			if layer >= local {
+				continue
+			}
 		}
-		if t.Name == "token_embd.weight" {
-			s.lookupBytes = t.Size
+		s.denseBytes += t.Size
+		switch t.Name {
+		case "token_embd.weight":
+			s.embeddingBytes = t.Size
+		case "output.weight":
+			*output = t.Size
 		}
-		tied = tied && t.Name != "output.weight"
 	}
-	if tied {
-		s.lookupBytes = 0
+	if *output > 0 {
+		s.lookupBytes = s.embeddingBytes
+		s.denseBytes -= *output * int64(min(remote, 1))
 	}
+	*output = cmp.Or(*output, s.embeddingBytes)
 	s.readExperts()
 	s.readState(m, number, recurrent)
 
@@ -108,8 +124,17 @@ func (s *shape) readState(m *loader.Model, number func(string) int64, recurrent 
 	heads := max(number("attention.head_count"), 1)
 	headWidth := cmp.Or(number("attention.key_length"), int64(s.width)/heads) + cmp.Or(number("attention.value_length"), int64(s.width)/heads)
 	kvHeads := m.Uints(m.Arch + ".attention.head_count_kv")
-	period := windowPeriods[m.Arch]
+	period, pattern := windowPeriods[m.Arch], m.Uints(m.Arch+".attention.sliding_window_pattern")
+	if len(pattern) == 1 {
+		pattern = nil // a period, which architectures count from different layers
+	}
 	for layer := range int(number("block_count")) {
+		headWidth, slides, sees := headWidth, period == 0 || layer%period != period-1, period == 0 || layer%period == period-1
+		if layer < len(pattern) {
+			if slides, sees = pattern[layer] != 0, pattern[layer] == 0; slides {
+				headWidth = cmp.Or(number("attention.key_length_swa")+number("attention.value_length_swa"), headWidth)
+			}
+		}
 		values := number("attention.head_count") * headWidth
 		if len(kvHeads) > 0 {
 			values = int64(kvHeads[layer%len(kvHeads)]) * headWidth
@@ -122,15 +147,15 @@ func (s *shape) readState(m *loader.Model, number func(string) int64, recurrent 
 				continue
 			}
 		}
-		if s.window > 0 && (period == 0 || layer%period != period-1) {
+		if s.window > 0 && slides {
 			s.windowValues += values
 		}
-		if s.window == 0 || period == 0 || layer%period == period-1 {
+		if s.window == 0 || sees {
 			s.fullValues += values
 		}
 	}
 	// A window that is not in the table is often only nominal, and as long as the context.
-	if period == 0 && s.window > 4096 {
+	if period == 0 && pattern == nil && s.window > 4096 {
 		s.window, s.windowValues = 0, 0
 	}
 }

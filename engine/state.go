@@ -13,7 +13,7 @@ type state struct {
 
 func newState(context *llama.Context, sequences int) *state {
 	s := &state{context: context, scratch: sequences - 1}
-	if !context.Recurrent && context.FixedBytes > 0 {
+	if !context.Recurrent && context.Volatile {
 		s.window = context.Window
 	}
 	return s
@@ -21,7 +21,7 @@ func newState(context *llama.Context, sequences int) *state {
 
 // volatile says that part of a sequence's state cannot be rolled back. Such a sequence goes on only
 // from a checkpoint, so whatever sharing or cutting leaves of that part is never used.
-func (s *state) volatile() bool { return s.context.Recurrent || s.window > 0 }
+func (s *state) volatile() bool { return s.context.Volatile }
 
 func (s *state) Share(source, target, length int) { s.context.Share(source, target, 0, length) }
 

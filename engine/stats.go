@@ -42,6 +42,8 @@ type ExpertCounts struct {
 	SSDReadMS    float64 `json:"ssd_read_ms"`
 	Prefetched   int64   `json:"prefetched"`
 	PrefetchUsed int64   `json:"prefetch_used"`
+	// RAMHits of the Hits were not in a GPU's own memory, but in RAM.
+	RAMHits int64 `json:"ram_hits"`
 }
 
 // KVStats says where a request's prompt tokens came from.

@@ -21,6 +21,8 @@ type store struct {
 	slots     []int
 	populated []int64
 	finished  []loader.Finished
+	// evenly keeps all the experts of a tensor at one offset in their slots, for a device that steps through them.
+	evenly bool
 }
 
 func newStore(file *loader.Model, s shape, mode string, depth int) (*store, error) {
@@ -65,6 +67,13 @@ func (st *store) Collect(done []moe.Done, wait time.Duration) []moe.Done {
 	st.finished = st.reader.Collect(st.finished[:0], wait)
 	for _, f := range st.finished {
 		read := moe.Read{Layer: int(f.Tag >> 48), Expert: int(f.Tag >> 32 & 0xffff), Part: int(f.Tag >> 28 & 0xf), Slot: int(f.Tag & (1<<28 - 1))}
+		if st.evenly {
+			// Only experts that are not whole blocks ever move.
+			first, _ := st.locate(moe.Read{Layer: read.Layer, Part: read.Part})
+			if extent, room := st.locate(read); extent.Lead() != first.Lead() {
+				copy(room[first.Lead():], room[extent.Lead():][:extent.Size])
+			}
+		}
 		done = append(done, moe.Done{Read: read, Err: f.Err})
 	}
 	return done

@@ -8,7 +8,9 @@ import (
 
 // Counters is the pool's work for one share of a batch. A lookup is one token choosing one expert.
 type Counters struct {
-	Hits, Misses             int64
+	Hits, Misses int64
+	// NearHits of the Hits were not in a slot, but in the store's RAM.
+	NearHits                 int64
 	Bytes                    int64
 	Prefetched, PrefetchUsed int64
 }
@@ -75,25 +77,49 @@ func (p *Pool) Begin(shares []Share) {
 // Route announces the experts that each token chose in a layer, Used per token, and starts the reads.
 func (p *Pool) Route(layer int, ids []int32) {
 	b := &p.batch
-	p.closeLayer()
+	p.enter(layer, len(ids))
 	p.collect(0)
-	b.layer, b.open, b.ids = layer, true, append(b.ids[:0], ids...)
-	b.rows = &b.all
-	if len(ids) != len(b.all.list)*p.Used && len(ids) == len(b.outputs.list)*p.Used {
-		b.rows = &b.outputs
-	}
+	b.open, b.ids = true, append(b.ids[:0], ids...)
 	clear(b.counts)
 	for i, expert := range ids {
 		b.counts[expert]++
-		if counters := p.countersOf(i); p.ready(p.keyOf(layer, int(expert))) {
+		switch counters := p.countersOf(i); {
+		case p.ready(p.keyOf(layer, int(expert))):
 			counters.Hits++
-		} else {
+		case p.Near != nil && p.Near(layer, int(expert)):
+			counters.Hits++
+			counters.NearHits++
+		default:
 			counters.Misses++
 		}
 	}
 	p.policy.observe(layer, ids, p.Used, b.rows)
 	p.settleGuesses()
 	p.demand(true)
+}
+
+func (p *Pool) enter(layer, lookups int) {
+	b := &p.batch
+	p.closeLayer()
+	b.layer, b.rows = layer, &b.all
+	if lookups != len(b.all.list)*p.Used && lookups == len(b.outputs.list)*p.Used {
+		b.rows = &b.outputs
+	}
+}
+
+// Whole reports whether each of a layer's experts is ready in the slot of its own number. If so it
+// takes the place of Route, and counts the lookups as hits.
+func (p *Pool) Whole(layer, lookups int) bool {
+	for expert := range p.Experts {
+		if k := p.keyOf(layer, expert); int(p.entries[k].slot) != expert || !p.ready(k) || len(p.classOf(k).layers) > 1 {
+			return false
+		}
+	}
+	p.enter(layer, lookups)
+	for i := 0; i < lookups; i += p.Used {
+		p.countersOf(i).Hits += int64(p.Used)
+	}
+	return true
 }
 
 // Repeat asks for the experts of the last Route again, for a layer that is computed in several passes.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -45,6 +46,10 @@ type Config struct {
 	Policy, Predictor string
 	// Depth is the most reads in flight.
 	Depth int
+	// Unpolled says that nobody calls Poll between layers, so reading ahead must start all at once.
+	Unpolled bool
+	// Near, if set, reports an expert that the store has in RAM.
+	Near func(layer, expert int) bool
 	// Patience is how long compute waits for a read before the batch fails; 0 means 30 seconds.
 	Patience time.Duration
 	Store    Store
@@ -182,8 +187,15 @@ func (p *Pool) place(k key, guessed bool) bool {
 		}
 		p.evict(victim)
 	}
-	slot := c.free[len(c.free)-1]
-	c.free = c.free[:len(c.free)-1]
+	at := len(c.free) - 1
+	if len(c.layers) == 1 && len(c.tenant) == p.Experts {
+		// An expert in the slot of its own number needs no translation; see Whole.
+		if own := slices.Index(c.free, k%key(p.Experts)); own >= 0 {
+			at = own
+		}
+	}
+	slot := c.free[at]
+	c.free = slices.Delete(c.free, at, at+1)
 	c.tenant[slot], p.entries[k].slot = k, slot
 	return true
 }

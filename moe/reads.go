@@ -34,7 +34,7 @@ func (p *Pool) pump() {
 		return
 	}
 	depth := p.Depth
-	if !p.batch.wide {
+	if !p.batch.wide && !p.Unpolled {
 		depth = min(depth, narrowGuessDepth)
 	}
 	p.pumpQueue(&p.reads.guessed, depth, true)

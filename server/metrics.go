@@ -131,6 +131,7 @@ func engineSamples(info engine.Info, s engine.Snapshot) []sample {
 func expertSamples(c engine.ExpertCounts) []sample {
 	return []sample{
 		{"expert_hits_total", "Lookups that found their expert ready.", float64(c.Hits)},
+		{"expert_ram_hits_total", "Hits that were not in a GPU's own memory, but in RAM.", float64(c.RAMHits)},
 		{"expert_misses_total", "Lookups that did not.", float64(c.Misses)},
 		{"expert_stall_seconds_total", "Time that compute waited for experts.", c.StallMS / 1000},
 		{"expert_ssd_bytes_total", "Bytes of experts read for requests.", float64(c.SSDBytes)},

@@ -422,3 +422,4 @@ components:
         ssd_read_ms: *number
         prefetched: *integer
         prefetch_used: *integer
+        ram_hits: *integer

@@ -14,6 +14,7 @@ import (
 
 	"sluice/engine"
 	"sluice/internal/bytesize"
+	"sluice/internal/device"
 	"sluice/internal/forecast"
 	"sluice/internal/llama"
 	"sluice/internal/machine"
@@ -24,20 +25,16 @@ import (
 func init() { commands = append(commands, newDoctorCommand) }
 
 func newDoctorCommand() *cobra.Command {
-	var device string
 	cmd := &cobra.Command{
 		Use:   "doctor [MODEL]",
 		Short: "Describe this machine, and check that evicting experts changes no answer on it",
 		Long: `Describe this machine, and check that evicting experts changes no answer on it.
 
 Storage is timed on MODEL if one is given, and otherwise in Sluice's folder.`,
-		Example:           "  sluice doctor",
+		Example:           "  sluice doctor\n  sluice doctor --device CUDA0",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeModels,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if err := checkDevice(device); err != nil {
-				return err
-			}
 			var model store.Model
 			if len(args) > 0 {
 				if model, err = resolveModel(cmd, args[0]); err != nil {
@@ -47,7 +44,7 @@ Storage is timed on MODEL if one is given, and otherwise in Sluice's folder.`,
 			return doctor(cmd, model.Path)
 		},
 	}
-	cmd.Flags().StringVar(&device, "device", "auto", "where to compute: auto, cpu")
+	addDeviceFlag(cmd)
 	return cmd
 }
 
@@ -55,8 +52,19 @@ func doctor(cmd *cobra.Command, path string) error {
 	line := func(name, format string, args ...any) {
 		fmt.Fprintf(cmd.OutOrStdout(), "%-9s %s\n", name, fmt.Sprintf(format, args...))
 	}
-	line("sluice", "%s on %s/%s, with llama.cpp from %s", version, runtime.GOOS, runtime.GOARCH, llama.Build)
-	line("device", "cpu: %s, %d cores", machine.CPUName(), machine.Cores())
+	chosen, err := llama.FindDevice(cmd.Flags().Lookup("device").Value.String())
+	if err != nil {
+		return err
+	}
+	line("sluice", "%s on %s/%s, with llama.cpp from %s", version, runtime.GOOS, runtime.GOARCH, llama.Build())
+	devices, _ := llama.Devices()
+	for _, d := range devices {
+		if d.Kind == device.CPU {
+			line("device", "%s (%s, %d cores)", d.Name, machine.CPUName(), machine.Cores())
+		} else {
+			line("device", "%v", d)
+		}
+	}
 	line("vectors", "the CPU has %s; this build's kernels use %s", strings.Join(machine.VectorFeatures(), ", "), llama.Kernels())
 	if buildIsSlow() {
 		line("warning", "%s; %s", slowBuild, slowBuildFix)
@@ -85,27 +93,27 @@ func doctor(cmd *cobra.Command, path string) error {
 	}
 	defer os.RemoveAll(dir)
 	for _, kind := range []synth.Kind{synth.Mixed, synth.GPTOSS} {
-		misses, err := checkEviction(cmd.Context(), filepath.Join(dir, string(kind)+".gguf"), kind)
+		misses, err := checkEviction(cmd.Context(), filepath.Join(dir, string(kind)+".gguf"), kind, chosen.Name)
 		if err != nil {
-			return fmt.Errorf("the synthetic %s model: %w", kind, err)
+			return fmt.Errorf("the synthetic %s model on %s: %w", kind, chosen.Name, err)
 		}
-		line("check", "synthetic %s model: identical resident and with %d misses", kind, misses)
+		line("check", "synthetic %s model on %s: identical resident and with %d misses", kind, chosen.Name, misses)
 	}
 	return nil
 }
 
-// checkEviction generates with every expert in memory and with two per layer, and compares every bit.
-func checkEviction(ctx context.Context, path string, kind synth.Kind) (misses int64, err error) {
+// checkEviction generates with every expert in memory and with as few as may be, and compares every bit.
+func checkEviction(ctx context.Context, path string, kind synth.Kind, deviceName string) (misses int64, err error) {
 	if err := synth.Write(path, kind); err != nil {
 		return 0, err
 	}
-	resident, _, err := generateSample(ctx, engine.Config{Path: path, Context: 256})
+	resident, _, err := generateSample(ctx, engine.Config{Path: path, Device: deviceName, Context: 256, ExpertSlots: 1 << 10})
 	if err != nil {
 		return 0, err
 	}
-	evicted, stats, err := generateSample(ctx, engine.Config{Path: path, Context: 256, ExpertSlots: 2, Threads: min(2, machine.Cores())})
+	evicted, stats, err := generateSample(ctx, engine.Config{Path: path, Device: deviceName, Context: 256, ExpertSlots: 2, Threads: min(2, machine.Cores())})
 	if err == nil && !reflect.DeepEqual(resident, evicted) {
-		err = errors.New("its output changed under eviction; serve with --expert-cache off on this machine, and report this")
+		err = errors.New("its output changed under eviction; serve with --experts-on cpu or --expert-cache off on this machine, and report this")
 	}
 	return stats.Experts.Misses, err
 }
@@ -116,7 +124,8 @@ func generateSample(ctx context.Context, c engine.Config) ([]engine.Event, engin
 		return nil, engine.Stats{}, err
 	}
 	defer e.Close()
-	prompt, err := e.Vocab().Tokenize("A sluice lets through as much as is needed.", false)
+	// Long enough for the kernels that GPUs use on batches.
+	prompt, err := e.Vocab().Tokenize("A sluice lets through as much water as is needed, and holds back all the rest.", false)
 	if err != nil {
 		return nil, engine.Stats{}, err
 	}

@@ -9,6 +9,8 @@ import (
 
 	"sluice/engine"
 	"sluice/internal/bytesize"
+	"sluice/internal/device"
+	"sluice/internal/llama"
 	"sluice/internal/machine"
 	"sluice/internal/store"
 	"sluice/loader"
@@ -28,7 +30,10 @@ func addEngineFlags(cmd *cobra.Command) {
 	flags.Int("batch", 0, "most tokens computed in one step (default 1024, or 512 for dense models)")
 	flags.Int("threads", 0, "compute threads (default: the physical cores)")
 	flags.Int("max-queue", 256, "requests that may wait before the answer is 429")
-	choice("device", "where to compute", "auto", "cpu")
+	addDeviceFlag(cmd)
+	flags.String("vram", "", "most to take of a GPU's own memory (default: most of what is free)")
+	choice("experts-on", "what computes the experts when a GPU has the dense weights", "device", "cpu")
+	flags.StringSlice("rpc", nil, "HOST:PORT of each 'sluice worker' that takes some of the layers")
 	choice("kv-type", "how keys and values are stored", "f16", "q8_0")
 	choice("kernels", "Sluice's CPU kernels, or llama.cpp's", "auto", "ggml")
 	choice("expert-cache", "off is plain llama.cpp over mmap, and ignores --memory", "on", "off")
@@ -57,7 +62,7 @@ func engineConfig(cmd *cobra.Command) (c engine.Config, err error) {
 	if mode := text("expert-cache"); mode != "on" && mode != "off" {
 		return c, fmt.Errorf("--expert-cache is %q; choose from on, off", mode)
 	}
-	if err := checkDevice(text("device")); err != nil {
+	if err := readPlacement(cmd, &c); err != nil {
 		return c, err
 	}
 	if c.Memory, err = memoryCeiling(text("memory")); err != nil {
@@ -94,9 +99,39 @@ func memoryCeiling(text string) (int64, error) {
 	return max(bytes, 1), nil
 }
 
-func checkDevice(name string) error {
-	if !strings.EqualFold(name, "auto") && !strings.EqualFold(name, "cpu") {
-		return fmt.Errorf("there is no device %q; the only one in this build is cpu", name)
+func addDeviceFlag(cmd *cobra.Command) {
+	cmd.Flags().String("device", "auto", "where to compute: auto, cpu, or a name from 'sluice doctor'")
+	_ = cmd.RegisterFlagCompletionFunc("device", func(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		names := []string{"auto"}
+		devices, _ := llama.Devices()
+		for _, d := range devices {
+			names = append(names, d.Name)
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	})
+}
+
+func readPlacement(cmd *cobra.Command, c *engine.Config) error {
+	text := func(name string) string { return cmd.Flags().Lookup(name).Value.String() }
+	c.Device, c.CPUExperts = text("device"), text("experts-on") == "cpu"
+	if !c.CPUExperts && text("experts-on") != "device" {
+		return fmt.Errorf("--experts-on is %q; choose from device, cpu", text("experts-on"))
+	}
+	d, err := llama.FindDevice(c.Device)
+	if err != nil {
+		return err
+	}
+	if text("vram") != "" {
+		if d.Kind == device.CPU {
+			return fmt.Errorf("--vram needs a GPU; %s", llama.DevicesFound())
+		}
+		if c.VRAM, err = bytesize.Parse(text("vram"), d.Total); err != nil {
+			return fmt.Errorf("--vram: %w", err)
+		}
+		c.VRAM = max(c.VRAM, 1)
+	}
+	if c.Workers, _ = cmd.Flags().GetStringSlice("rpc"); len(c.Workers) > 0 {
+		return llama.CheckRPC()
 	}
 	return nil
 }

@@ -97,6 +97,7 @@ func makePlan(cmd *cobra.Command, name string) (r planReport, err error) {
 func (r *planReport) estimate(model *loader.Model, c engine.Config) {
 	whole := (r.Plan.Weights + r.Plan.Runtime + r.Plan.Experts + bytesize.GiB*5/4) / bytesize.GiB * bytesize.GiB
 	budgets := []int64{c.Memory}
+	c.Device, c.Workers = "cpu", nil
 	if c.ExpertSlots == 0 {
 		budgets = append(budgets, whole)
 		for _, size := range []int64{1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256} {
@@ -115,7 +116,7 @@ func (r *planReport) estimate(model *loader.Model, c engine.Config) {
 
 func (r planReport) print(out io.Writer) error {
 	fmt.Fprintf(out, "%s: %s, %s, %s\n\n%v\n", r.Model, r.Architecture, r.Quantization, bytesize.Format(r.Plan.Weights+r.Plan.Experts), r.Plan)
-	fmt.Fprintf(out, "Estimates for one short chat, from memory at %.0f GB/s and storage at %.1f GB/s:\n", r.Machine.Memory/1e9, r.Machine.Storage/1e9)
+	fmt.Fprintf(out, "Estimates for one short chat on the CPU, from memory at %.0f GB/s and storage at %.1f GB/s:\n", r.Machine.Memory/1e9, r.Machine.Storage/1e9)
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', tabwriter.AlignRight)
 	fmt.Fprintln(table, "--memory\tcontext\tslots per layer\thit rate\ttokens/s\t")
 	for _, e := range r.Estimates {

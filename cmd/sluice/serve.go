@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -10,6 +11,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -92,7 +94,32 @@ func (o serveOptions) run(cmd *cobra.Command, model string) (err error) {
 		return err
 	}
 	o.server.Log.Info("ready", "url", "http://"+listener.Addr().String())
-	return server.Serve(cmd.Context(), listener, handler)
+	ctx, cancel := context.WithCancelCause(cmd.Context())
+	engine.OnAbort(cancel)
+	err = server.Serve(ctx, listener, handler)
+	if cause := context.Cause(ctx); errors.Is(cause, engine.ErrAborted) {
+		// A thread is stuck in llama.cpp, so nothing can be closed.
+		o.server.Log.Warn("restarting", "cause", cause)
+		exit(errors.Join(cause, restart()))
+	}
+	engine.OnAbort(exit)
+	return err
+}
+
+// restartedVariable marks a server that has replaced itself. It loads its model at the first request,
+// because a worker or a GPU that was lost may not be back yet.
+const restartedVariable = "SLUICE_RESTARTED"
+
+// restart replaces the process with a fresh one, and returns only if it cannot.
+func restart() error {
+	binary, err := os.Executable()
+	if err == nil {
+		err = os.Setenv(restartedVariable, "1")
+	}
+	if err != nil {
+		return err
+	}
+	return syscall.Exec(binary, os.Args, os.Environ())
 }
 
 func (o serveOptions) logger(cmd *cobra.Command) (*slog.Logger, error) {
@@ -152,7 +179,7 @@ func (o serveOptions) start(cmd *cobra.Command, model string) (handler http.Hand
 	if handler, err = server.New(o.server); err != nil {
 		return nil, nil, err
 	}
-	if model != "" {
+	if model != "" && os.Getenv(restartedVariable) == "" {
 		_, _, release, err := models.Acquire(cmd.Context(), "")
 		if err != nil {
 			return nil, nil, err
@@ -164,7 +191,7 @@ func (o serveOptions) start(cmd *cobra.Command, model string) (handler http.Hand
 
 func (o serveOptions) announce(cmd *cobra.Command, name string, e *engine.Engine) {
 	info := e.Info()
-	facts := []any{"model", name, "architecture", info.Architecture, "quantization", info.Quantization, "kernels", info.Kernels, "expert_io", info.ExpertIO}
+	facts := []any{"model", name, "architecture", info.Architecture, "quantization", info.Quantization, "device", info.Device, "kernels", info.Kernels, "expert_io", info.ExpertIO}
 	if o.logFormat == "json" {
 		facts = append(facts, "plan", e.Plan())
 	}

@@ -2,6 +2,12 @@
 // The names are upstream's; TestDeclarationsMatchUpstream compares every one with the real headers.
 #pragma once
 
+#ifdef SLUICE_LIBLLAMA
+#include <ggml-backend.h>
+#include <ggml-cpu.h>
+#include <llama.h>
+#else
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -10,17 +16,19 @@
 extern "C" {
 #endif
 
-enum ggml_type { GGML_TYPE_F32 = 0, GGML_TYPE_F16 = 1, GGML_TYPE_Q8_0 = 8, GGML_TYPE_COUNT = 40 };
+enum ggml_type { GGML_TYPE_F32 = 0, GGML_TYPE_F16 = 1, GGML_TYPE_Q8_0 = 8, GGML_TYPE_I32 = 26, GGML_TYPE_COUNT = 40 };
 enum ggml_op { GGML_OP_NONE = 0, GGML_OP_ADD_ID = 3, GGML_OP_MUL_MAT = 29, GGML_OP_MUL_MAT_ID = 30, GGML_OP_FLASH_ATTN_EXT = 73, GGML_OP_GLU = 94 };
 enum ggml_glu_op { GGML_GLU_OP_SWIGLU = 2, GGML_GLU_OP_SWIGLU_OAI = 3 };
 enum ggml_status { GGML_STATUS_ALLOC_FAILED = -2, GGML_STATUS_SUCCESS = 0 };
 enum ggml_log_level { GGML_LOG_LEVEL_ERROR = 4, GGML_LOG_LEVEL_CONT = 5 };
-enum ggml_backend_buffer_usage { GGML_BACKEND_BUFFER_USAGE_COMPUTE = 2 };
+enum ggml_backend_buffer_usage { GGML_BACKEND_BUFFER_USAGE_WEIGHTS = 1, GGML_BACKEND_BUFFER_USAGE_COMPUTE = 2 };
+enum ggml_backend_dev_type { GGML_BACKEND_DEVICE_TYPE_CPU = 0, GGML_BACKEND_DEVICE_TYPE_GPU = 1, GGML_BACKEND_DEVICE_TYPE_IGPU = 2 };
 enum llama_token_attr { LLAMA_TOKEN_ATTR_UNKNOWN = 1, LLAMA_TOKEN_ATTR_CONTROL = 8, LLAMA_TOKEN_ATTR_USER_DEFINED = 16, LLAMA_TOKEN_ATTR_SINGLE_WORD = 512 };
 
 struct ggml_backend_buffer;
 struct ggml_backend_buffer_type;
 struct ggml_backend_device;
+struct ggml_backend_reg;
 struct ggml_threadpool;
 struct llama_model;
 struct llama_context;
@@ -43,52 +51,6 @@ struct ggml_tensor {
     char name[64];
     void *extra;
     char padding[8];
-};
-
-struct ggml_backend_buffer_type_i {
-    const char *(*get_name)(struct ggml_backend_buffer_type *);
-    struct ggml_backend_buffer *(*alloc_buffer)(struct ggml_backend_buffer_type *, size_t);
-    size_t (*get_alignment)(struct ggml_backend_buffer_type *);
-    void *get_max_size;
-    size_t (*get_alloc_size)(struct ggml_backend_buffer_type *, const struct ggml_tensor *);
-    bool (*is_host)(struct ggml_backend_buffer_type *);
-    void *noalloc_buffer;
-};
-
-struct ggml_backend_buffer_type {
-    struct ggml_backend_buffer_type_i iface;
-    struct ggml_backend_device *device;
-    void *context;
-    bool no_alloc;
-};
-
-struct ggml_backend_buffer_i {
-    void (*free_buffer)(struct ggml_backend_buffer *);
-    void *get_base;
-    enum ggml_status (*init_tensor)(struct ggml_backend_buffer *, struct ggml_tensor *);
-    void *memset_tensor;
-    void *set_tensor;
-    void *get_tensor;
-    void *cpy_tensor;
-    void (*clear)(struct ggml_backend_buffer *, uint8_t);
-    void *reset;
-};
-
-struct ggml_backend_buffer {
-    struct ggml_backend_buffer_i iface;
-    struct ggml_backend_buffer_type *buft;
-    void *context;
-    size_t size;
-    enum ggml_backend_buffer_usage usage;
-    bool no_alloc;
-};
-
-struct ggml_compute_params {
-    int ith;
-    int nth;
-    size_t wsize;
-    void *wdata;
-    struct ggml_threadpool *threadpool;
 };
 
 struct ggml_type_traits_cpu {
@@ -150,7 +112,7 @@ struct llama_context_params {
     float yarn_beta_slow;
     uint32_t yarn_orig_ctx;
     float defrag_thold;
-    void *cb_eval;
+    bool (*cb_eval)(struct ggml_tensor *, bool, void *);
     void *cb_eval_user_data;
     enum ggml_type type_k;
     enum ggml_type type_v;
@@ -187,9 +149,41 @@ struct llama_token_data_array {
     bool sorted;
 };
 
-void ggml_barrier(struct ggml_threadpool *);
+void ggml_backend_buffer_clear(struct ggml_backend_buffer *, uint8_t);
+void ggml_backend_buffer_free(struct ggml_backend_buffer *);
+void *ggml_backend_buffer_get_base(struct ggml_backend_buffer *);
+size_t ggml_backend_buffer_get_size(struct ggml_backend_buffer *);
+struct ggml_backend_buffer_type *ggml_backend_buffer_get_type(struct ggml_backend_buffer *);
+enum ggml_backend_buffer_usage ggml_backend_buffer_get_usage(struct ggml_backend_buffer *);
+enum ggml_status ggml_backend_buffer_init_tensor(struct ggml_backend_buffer *, struct ggml_tensor *);
+void ggml_backend_buffer_set_usage(struct ggml_backend_buffer *, enum ggml_backend_buffer_usage);
+struct ggml_backend_buffer *ggml_backend_buft_alloc_buffer(struct ggml_backend_buffer_type *, size_t);
+size_t ggml_backend_buft_get_alignment(struct ggml_backend_buffer_type *);
+size_t ggml_backend_buft_get_alloc_size(struct ggml_backend_buffer_type *, const struct ggml_tensor *);
+struct ggml_backend_device *ggml_backend_buft_get_device(struct ggml_backend_buffer_type *);
+size_t ggml_backend_buft_get_max_size(struct ggml_backend_buffer_type *);
+bool ggml_backend_buft_is_host(struct ggml_backend_buffer_type *);
+const char *ggml_backend_buft_name(struct ggml_backend_buffer_type *);
 struct ggml_backend_buffer *ggml_backend_cpu_buffer_from_ptr(void *, size_t);
 struct ggml_backend_buffer_type *ggml_backend_cpu_buffer_type(void);
+struct ggml_backend_reg *ggml_backend_dev_backend_reg(struct ggml_backend_device *);
+struct ggml_backend_buffer *ggml_backend_dev_buffer_from_host_ptr(struct ggml_backend_device *, void *, size_t, size_t);
+struct ggml_backend_buffer_type *ggml_backend_dev_buffer_type(struct ggml_backend_device *);
+size_t ggml_backend_dev_count(void);
+const char *ggml_backend_dev_description(struct ggml_backend_device *);
+struct ggml_backend_device *ggml_backend_dev_get(size_t);
+void ggml_backend_dev_memory(struct ggml_backend_device *, size_t *, size_t *);
+const char *ggml_backend_dev_name(struct ggml_backend_device *);
+enum ggml_backend_dev_type ggml_backend_dev_type(struct ggml_backend_device *);
+struct ggml_backend_reg *ggml_backend_load(const char *);
+struct ggml_backend_reg *ggml_backend_reg_by_name(const char *);
+size_t ggml_backend_reg_dev_count(struct ggml_backend_reg *);
+struct ggml_backend_device *ggml_backend_reg_dev_get(struct ggml_backend_reg *, size_t);
+void *ggml_backend_reg_get_proc_address(struct ggml_backend_reg *, const char *);
+const char *ggml_backend_reg_name(struct ggml_backend_reg *);
+enum ggml_status ggml_backend_tensor_alloc(struct ggml_backend_buffer *, struct ggml_tensor *, void *);
+void ggml_backend_tensor_get(const struct ggml_tensor *, void *, size_t, size_t);
+void ggml_backend_tensor_set(struct ggml_tensor *, const void *, size_t, size_t);
 int ggml_cpu_has_avx2(void);
 int ggml_cpu_has_dotprod(void);
 const struct ggml_type_traits_cpu *ggml_get_type_traits_cpu(enum ggml_type);
@@ -199,8 +193,8 @@ size_t ggml_row_size(enum ggml_type, int64_t);
 void ggml_threadpool_free(struct ggml_threadpool *);
 struct ggml_threadpool *ggml_threadpool_new(struct ggml_threadpool_params *);
 struct ggml_threadpool_params ggml_threadpool_params_default(int);
-void ggml_vec_swiglu_f32(int, float *, const float *, const float *);
-double ggml_vec_soft_max_f32(int, float *, const float *, float);
+typedef void (*ggml_abort_callback_t)(const char *);
+ggml_abort_callback_t ggml_set_abort_callback(ggml_abort_callback_t);
 
 void llama_attach_threadpool(struct llama_context *, struct ggml_threadpool *, struct ggml_threadpool *);
 void llama_backend_init(void);
@@ -246,8 +240,26 @@ int32_t llama_vocab_n_tokens(const struct llama_vocab *);
 
 #ifdef __cplusplus
 }
+#endif
+#endif
 
+// What follows is private to ggml's CPU back end, so no installed header has it.
+#ifdef __cplusplus
 #include <vector>
+
+struct ggml_compute_params {
+    int ith;
+    int nth;
+    size_t wsize;
+    void *wdata;
+    struct ggml_threadpool *threadpool;
+};
+
+extern "C" {
+void ggml_barrier(struct ggml_threadpool *);
+void ggml_vec_swiglu_f32(int, float *, const float *, const float *);
+double ggml_vec_soft_max_f32(int, float *, const float *, float);
+}
 
 // The CPU back end offers every operation to its extra buffer types before computing it itself.
 namespace ggml::cpu {

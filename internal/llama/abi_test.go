@@ -1,3 +1,5 @@
+//go:build !libllama
+
 package llama
 
 import (

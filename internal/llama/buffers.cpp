@@ -1,5 +1,6 @@
 // Where llama.cpp's memory comes from. Weights get huge pages, state and scratch take memory only
 // where they are written, and expert tensors get none.
+#include "layout.h"
 #include "runtime.h"
 
 #include <algorithm>
@@ -20,22 +21,24 @@ void advise([[maybe_unused]] void *data, [[maybe_unused]] size_t bytes, [[maybe_
 }
 
 ggml_backend_buffer *(*upstream_alloc)(ggml_backend_buffer_type *, size_t);
-void (*upstream_free)(ggml_backend_buffer *);
+std::atomic<void (*)(ggml_backend_buffer *)> upstream_free;
 
 void free_buffer(ggml_backend_buffer *buffer) {
     if (Runtime *runtime = entered()) {
         auto &all = runtime->buffers;
         all.erase(std::remove(all.begin(), all.end(), buffer), all.end());
     }
-    munmap(buffer->context, buffer->size);
-    upstream_free(buffer);
+    munmap(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer));
+    if (auto free = upstream_free.load()) {
+        free(buffer);
+    }
 }
 
 void clear_buffer(ggml_backend_buffer *buffer, uint8_t value) {
     if (value == 0) {
-        release_pages(buffer->context, buffer->size);
+        release_pages(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer));
     } else {
-        memset(buffer->context, value, buffer->size);
+        memset(ggml_backend_buffer_get_base(buffer), value, ggml_backend_buffer_get_size(buffer));
     }
 }
 
@@ -57,9 +60,9 @@ ggml_backend_buffer *mapped_buffer(ggml_backend_buffer_type *type, size_t bytes,
         return nullptr;
     }
     ggml_backend_buffer *buffer = ggml_backend_cpu_buffer_from_ptr(data, bytes);
-    buffer->buft = type;
-    buffer->iface.free_buffer = free_buffer;
-    buffer->iface.clear = clear_buffer;
+    set_word(buffer, layout.buffer_type, type);
+    upstream_free = set_word(buffer, layout.buffer_free, free_buffer);
+    set_word(buffer, layout.buffer_clear, clear_buffer);
     return buffer;
 }
 
@@ -71,7 +74,7 @@ ggml_backend_buffer *alloc_cpu(ggml_backend_buffer_type *type, size_t bytes) {
     bool weights = !runtime->model;
     ggml_backend_buffer *buffer = runtime->plain ? upstream_alloc(type, bytes) : mapped_buffer(type, bytes, weights);
     if (buffer && !weights) {
-        buffer->iface.init_tensor = measure_state;
+        set_word(buffer, layout.buffer_init_tensor, measure_state);
         if (!runtime->plain) {
             runtime->buffers.push_back(buffer);
         }
@@ -96,7 +99,7 @@ ggml_status hide_experts(ggml_backend_buffer *, ggml_tensor *tensor) {
 ggml_backend_buffer *alloc_experts(ggml_backend_buffer_type *type, size_t bytes) {
     ggml_backend_buffer *buffer = mapped_buffer(type, bytes, false);
     if (buffer) {
-        buffer->iface.init_tensor = hide_experts;
+        set_word(buffer, layout.buffer_init_tensor, hide_experts);
     }
     return buffer;
 }
@@ -145,25 +148,18 @@ void Arena::reserve(size_t bytes) {
 }
 
 void install_buffers() {
-    alignas(alignment) static char probe[alignment];
-    ggml_backend_buffer *buffer = ggml_backend_cpu_buffer_from_ptr(probe, sizeof probe);
-    upstream_free = buffer->iface.free_buffer;
-    upstream_free(buffer);
-    upstream_alloc = ggml_backend_cpu_buffer_type()->iface.alloc_buffer;
-    ggml_backend_cpu_buffer_type()->iface.alloc_buffer = alloc_cpu;
+    upstream_alloc = set_word(ggml_backend_cpu_buffer_type(), layout.type_alloc, alloc_cpu);
+    ggml_backend_buffer_type *type = expert_buffer_type();
+    set_word(type, layout.type_name, +[] { return "Sluice"; });
+    set_word(type, layout.type_alloc, alloc_experts);
+    set_word(type, layout.type_alignment, +[] { return alignment; });
+    set_word(type, layout.type_alloc_size, +[] { return alignment; });
+    set_word(type, layout.type_is_host, +[] { return true; });
 }
 
 ggml_backend_buffer_type *expert_buffer_type() {
-    static ggml_backend_buffer_type type = [] {
-        ggml_backend_buffer_type t = {};
-        t.iface.get_name = [](ggml_backend_buffer_type *) { return "Sluice"; };
-        t.iface.alloc_buffer = alloc_experts;
-        t.iface.get_alignment = [](ggml_backend_buffer_type *) { return alignment; };
-        t.iface.get_alloc_size = [](ggml_backend_buffer_type *, const ggml_tensor *) { return alignment; };
-        t.iface.is_host = [](ggml_backend_buffer_type *) { return true; };
-        return t;
-    }();
-    return &type;
+    static void *words[Layout::most_words];
+    return reinterpret_cast<ggml_backend_buffer_type *>(words);
 }
 
 }

@@ -33,8 +33,10 @@ type Context struct {
 	outputs                           []int8
 	filled                            int
 
-	// TokenBytes is the state that each token takes, and FixedBytes what does not grow with them.
+	// TokenBytes is the state that each token takes on the CPU, and FixedBytes what does not grow with them.
 	TokenBytes, FixedBytes int64
+	// Volatile says that part of a sequence's state cannot be rolled back.
+	Volatile bool
 }
 
 // NewContext makes the model's context.
@@ -59,6 +61,8 @@ func (m *Model) NewContext(o ContextOptions) (*Context, error) {
 	}
 	size := C.sluice_state_size(m.runtime)
 	c.TokenBytes, c.FixedBytes = int64(size.per_token), int64(size.fixed)
+	// A window that is only nominal has no cache of its own, and so no header of its own in a saved state.
+	c.Volatile = m.Recurrent || c.StateSize(0, Whole) != c.StateSize(0, Volatile)
 
 	m.batch = C.llama_batch_init(C.int32_t(o.Batch), 0, 1)
 	c.tokens = unsafe.Slice((*int32)(m.batch.token), o.Batch)
@@ -173,5 +177,5 @@ func (c *Context) Restore(data []byte, sequence int, part StatePart) error {
 
 // ExpSum sets weights[i] to exp(logits[i] - top), with vector instructions, and returns their sum.
 func ExpSum(weights, logits []float32, top float32) float64 {
-	return float64(C.ggml_vec_soft_max_f32(C.int(len(logits)), (*C.float)(&weights[:len(logits)][0]), (*C.float)(&logits[0]), C.float(top)))
+	return float64(C.sluice_exp_sum(C.int(len(logits)), (*C.float)(&weights[:len(logits)][0]), (*C.float)(&logits[0]), C.float(top)))
 }

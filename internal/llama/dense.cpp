@@ -9,19 +9,19 @@ namespace sluice {
 Multiplier::Multiplier(ggml_type type, int64_t width, bool kernels)
     : type(type), width(width), format(kernels ? sluice_input_format(type, width) : 0) {
     input_bytes = format ? sluice_input_bytes(format, width)
-                         : round_up(ggml_row_size(ggml_get_type_traits_cpu(type)->vec_dot_type, width), 64);
+                         : round_up(ggml_row_size(cpu.type_traits(type)->vec_dot_type, width), 64);
 }
 
 bool Multiplier::shares_input(const Multiplier &other) const {
     return width == other.width && format == other.format &&
-           (format || ggml_get_type_traits_cpu(type)->vec_dot_type == ggml_get_type_traits_cpu(other.type)->vec_dot_type);
+           (format || cpu.type_traits(type)->vec_dot_type == cpu.type_traits(other.type)->vec_dot_type);
 }
 
 void Multiplier::prepare(const float *values, void *input) const {
     if (format) {
         sluice_prepare_input(format, values, input, width);
     } else {
-        ggml_get_type_traits_cpu(ggml_get_type_traits_cpu(type)->vec_dot_type)->from_float(values, input, width);
+        cpu.type_traits(cpu.type_traits(type)->vec_dot_type)->from_float(values, input, width);
     }
 }
 
@@ -31,7 +31,7 @@ void Multiplier::multiply(const void *weights, int64_t first, int64_t rows, cons
         sluice_matmul(type, weights, width, first, rows, inputs, outputs, tokens, scratch);
         return;
     }
-    auto dot = ggml_get_type_traits_cpu(type)->vec_dot;
+    auto dot = cpu.type_traits(type)->vec_dot;
     size_t row_bytes = ggml_row_size(type, width);
     for (int64_t tile = first; tile < first + rows; tile += 16) {
         for (int64_t t = 0; t < tokens; t++) {
@@ -102,7 +102,7 @@ bool compute_dense(Runtime &runtime, int thread, ggml_tensor *op) {
         multiplier.prepare(row_of(x, t), inputs + t * multiplier.input_bytes);
     }
     if (!few) {
-        ggml_barrier(runtime.threadpool);
+        cpu.barrier(runtime.threadpool);
     }
 
     Worker &worker = runtime.workers[thread];

@@ -1,5 +1,6 @@
 // Takes operations from ggml's CPU back end and gives them to the runtime whose threads are running.
 #include "experts.h"
+#include "layout.h"
 
 #include <mutex>
 
@@ -9,13 +10,18 @@ namespace {
 thread_local Runtime *current;
 std::mutex pools_mutex;
 std::map<ggml_threadpool *, Runtime *> pools;
+std::atomic<uint64_t> pools_changed{0};
 
-// A pool's own threads serve one runtime for life, so each looks it up once.
+// With OpenMP a thread may serve several pools in its life, so it remembers only its last lookup.
 Runtime *runtime_of(const ggml_compute_params *params) {
-    if (!current && params->ith > 0) {
+    thread_local ggml_threadpool *last_pool;
+    thread_local uint64_t last_change;
+    if (uint64_t change = pools_changed.load(std::memory_order_relaxed); params->ith > 0 && (last_pool != params->threadpool || last_change != change)) {
         std::lock_guard lock(pools_mutex);
         auto found = pools.find(params->threadpool);
         current = found == pools.end() ? nullptr : found->second;
+        last_pool = params->threadpool;
+        last_change = change;
     }
     return current && !current->plain ? current : nullptr;
 }
@@ -62,13 +68,14 @@ Entered::~Entered() { current = nullptr; }
 Runtime *entered() { return current; }
 
 void install_operations() {
-    expert_buffer_type()->context = static_cast<ggml::cpu::extra_buffer_type *>(new Operations);
-    ggml_backend_cpu_get_extra_buffer_types().push_back(expert_buffer_type());
+    set_word(expert_buffer_type(), layout.type_context, static_cast<ggml::cpu::extra_buffer_type *>(new Operations));
+    cpu.extra_buffer_types().push_back(expert_buffer_type());
 }
 
 void register_threads(Runtime *runtime) {
     std::lock_guard lock(pools_mutex);
     pools[runtime->threadpool] = runtime;
+    pools_changed++;
 }
 
 void forget_threads(Runtime *runtime) {

@@ -31,6 +31,11 @@ type ExpertSource interface {
 	// Poll is called now and then for as long as Reading is true.
 	Poll()
 	Reading() bool
+
+	// A device calls Whole before a layer, and unless all of its experts are in place, Route, perhaps Guess, and Slots.
+	Whole(layer, lookups int) bool
+	// Slots waits for the chosen experts, and replaces each id by its slot.
+	Slots(ids []int32) error
 }
 
 func modelOf(handle C.uintptr_t) *Model { return cgo.Handle(handle).Value().(*Model) }
@@ -80,4 +85,20 @@ func sluicePoll(handle C.uintptr_t) C.int {
 	m := modelOf(handle)
 	m.experts.Poll()
 	return m.answer()
+}
+
+//export sluiceWhole
+func sluiceWhole(handle C.uintptr_t, layer, lookups C.int) C.int {
+	if modelOf(handle).experts.Whole(int(layer), int(lookups)) {
+		return 1
+	}
+	return 0
+}
+
+//export sluiceSlots
+func sluiceSlots(handle C.uintptr_t, ids *C.int32_t, count C.int) C.int {
+	if modelOf(handle).experts.Slots(unsafe.Slice((*int32)(ids), count)) != nil {
+		return C.SLUICE_FAILED
+	}
+	return 0
 }

@@ -12,6 +12,8 @@ class Experts {
     void add_layer(int layer);
     bool set_lookahead(int layer, const float *router, int64_t experts, int64_t width);
     void release();
+    // Runs a layer's lookahead router on the calling thread, for a device. It returns false if there is none of this width.
+    bool look_ahead(int layer, const float *input, int64_t width, int64_t tokens, float *scores);
 
     // Both return false for a node that is not part of a pooled layer.
     bool plan(ggml_tensor *op);
@@ -94,7 +96,7 @@ class Experts {
 
 // The expert tensor that a product reads, or null if it is any other node.
 inline ExpertTensor *pooled(const ggml_tensor *op) {
-    bool is = op->op == GGML_OP_MUL_MAT_ID && op->src[0]->buffer && op->src[0]->buffer->buft == expert_buffer_type();
+    bool is = op->op == GGML_OP_MUL_MAT_ID && op->src[0]->buffer && ggml_backend_buffer_get_type(op->src[0]->buffer) == expert_buffer_type();
     return is ? static_cast<ExpertTensor *>(op->src[0]->extra) : nullptr;
 }
 

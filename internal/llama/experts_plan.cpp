@@ -14,7 +14,28 @@ bool Experts::set_lookahead(int layer, const float *router, int64_t experts, int
     Lookahead &lookahead = layers.at(layer).lookahead;
     lookahead.weights.resize(experts * ggml_row_size(GGML_TYPE_Q8_0, width));
     lookahead.width = width;
-    ggml_get_type_traits_cpu(GGML_TYPE_Q8_0)->from_float(router, lookahead.weights.data(), experts * width);
+    cpu.type_traits(GGML_TYPE_Q8_0)->from_float(router, lookahead.weights.data(), experts * width);
+    return true;
+}
+
+bool Experts::look_ahead(int layer, const float *input, int64_t width, int64_t tokens, float *scores) {
+    const Lookahead &lookahead = layers[layer].lookahead;
+    if (lookahead.width != width) {
+        return false;
+    }
+    const int64_t experts = lookahead.weights.size() / ggml_row_size(GGML_TYPE_Q8_0, width);
+    Worker &worker = runtime.workers[0];
+    guess.multiplier = Multiplier(GGML_TYPE_Q8_0, width, runtime.kernels);
+    guess.inputs.reserve(guess_block * guess.multiplier.input_bytes);
+    for (int64_t first = 0; first < tokens; first += guess_block) {
+        const int64_t count = std::min(guess_block, tokens - first);
+        for (int64_t t = 0; t < count; t++) {
+            guess.multiplier.prepare(input + (first + t) * width, guess.input(t));
+            worker.inputs[t] = guess.input(t);
+            worker.outputs[t] = scores + (first + t) * experts;
+        }
+        guess.multiplier.multiply(lookahead.weights.data(), 0, experts, worker.inputs, worker.outputs, count, worker.scratch.as());
+    }
     return true;
 }
 

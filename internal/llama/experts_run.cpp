@@ -47,7 +47,7 @@ void activate(const ggml_tensor *node, float *gate, float *up, int64_t count) {
             up[i] = (std::clamp(up[i], -limit, limit) + 1) / alpha;
         }
     }
-    ggml_vec_swiglu_f32(count, gate, gate, up);
+    cpu.swiglu(count, gate, gate, up);
 }
 
 // Experts are staged in groups: all first stages, then all second ones, so that no thread waits between the two.
@@ -65,7 +65,7 @@ bool Experts::compute(int thread, ggml_tensor *op) {
     }
     if (op == pass.down) {
         if (op == pass.opening) {
-            ggml_barrier(runtime.threadpool);
+            cpu.barrier(runtime.threadpool);
         }
         run(thread, pass);
     }

@@ -12,27 +12,45 @@ import "C"
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"path"
 	"strings"
 	"sync"
-
-	_ "github.com/ollama/ollama/llama/llama.cpp/src" // compiles and links llama.cpp and ggml
+	"sync/atomic"
 
 	_ "sluice/internal/kernels" // links kernels.h
 )
 
-// Build names the llama.cpp that is linked. State saved by another is not read.
-const Build = "ollama-v0.17.4"
-
 // Token is an index into a vocabulary.
 type Token = int32
 
-var initialize = sync.OnceFunc(func() { C.sluice_init() })
+var initialize = sync.OnceValue(func() error {
+	if !C.sluice_init() {
+		return errors.New("the installed llama.cpp is laid out in a way that Sluice does not know; use the default build, from 'make'")
+	}
+	loadModules()
+	return nil
+})
 
 // Vectorized reports whether ggml was compiled with the vector instructions that it needs to be fast.
-func Vectorized() bool {
-	initialize()
-	return C.ggml_cpu_has_avx2() != 0 || C.ggml_cpu_has_dotprod() != 0
+func Vectorized() bool { return initialize() == nil && bool(C.sluice_vectorized()) }
+
+var onAbort atomic.Pointer[func(cause string)]
+
+// OnAbort has f called, on the thread at fault, when llama.cpp gives up. If f returns, the process dies.
+func OnAbort(f func(cause string)) { onAbort.Store(&f) }
+
+//export sluiceAborting
+func sluiceAborting(text *C.char) {
+	cause := C.GoString(text)
+	if place, rest, found := strings.Cut(cause, ": "); found {
+		cause = fmt.Sprintf("%s (%s)", rest, path.Base(place))
+	}
+	slog.Error("llama.cpp aborted", "cause", cause)
+	if f := onAbort.Load(); f != nil {
+		(*f)(cause)
+	}
 }
 
 // Kernels names the instruction set of Sluice's own kernels.

@@ -9,6 +9,7 @@ import "C"
 import (
 	"errors"
 	"runtime/cgo"
+	"strings"
 	"unsafe"
 )
 
@@ -20,6 +21,16 @@ type ModelOptions struct {
 	Kernels bool
 	// ExpertTensors names, layer by layer, the tensors that are not loaded but come from an ExpertSource.
 	ExpertTensors [][]string
+	// Shares take the model's last layers, in turn. The others stay on the CPU.
+	Shares []Share
+	// OnCPU is a pattern of tensors that stay on the CPU, wherever their layer is.
+	OnCPU string
+}
+
+// Share is a run of layers on a device. The output counts as a model's last layer.
+type Share struct {
+	Device *Device
+	Layers int
 }
 
 // Model is a loaded model. It has at most one Context.
@@ -42,7 +53,9 @@ type Model struct {
 
 // Load reads a model, which the caller has checked, from its shards.
 func Load(paths []string, options ModelOptions) (*Model, error) {
-	initialize()
+	if err := initialize(); err != nil {
+		return nil, err
+	}
 	m := new(Model)
 	m.handle = cgo.NewHandle(m)
 	m.runtime = C.sluice_new(C.uintptr_t(m.handle), C.bool(options.Plain), C.bool(options.Kernels))
@@ -62,8 +75,11 @@ func Load(paths []string, options ModelOptions) (*Model, error) {
 		texts[i] = C.CString(path)
 		defer C.free(unsafe.Pointer(texts[i]))
 	}
+	placement := options.placement()
+	defer C.free(unsafe.Pointer(placement.pooled))
+	defer C.free(unsafe.Pointer(placement.on_cpu))
 	_ = complaint()
-	if m.model = C.sluice_load(m.runtime, &texts[0], C.size_t(len(texts))); m.model == nil {
+	if m.model = C.sluice_load(m.runtime, &texts[0], C.size_t(len(texts)), &placement); m.model == nil {
 		m.Close()
 		return nil, complaint()
 	}
@@ -75,6 +91,32 @@ func Load(paths []string, options ModelOptions) (*Model, error) {
 	m.Width, m.Window = int(C.llama_model_n_embd(m.model)), int(C.llama_model_n_swa(m.model))
 	m.Recurrent = bool(C.llama_model_is_recurrent(m.model) || C.llama_model_is_hybrid(m.model))
 	return m, nil
+}
+
+// MaxShares is the most devices that a model can be split over.
+const MaxShares = C.SLUICE_MAX_DEVICES
+
+func (o ModelOptions) placement() (p C.struct_sluice_placement) {
+	for i, share := range o.Shares {
+		p.devices[i], p.shares[i] = share.Device.handle, C.float(share.Layers)
+		p.layers += C.int(share.Layers)
+	}
+	if last := len(o.Shares) - 1; last > 0 {
+		// Boundaries half-way between layers are safe from rounding.
+		p.shares[0] -= 0.5
+		p.shares[last] += 0.5
+	}
+	if len(o.ExpertTensors) > 0 {
+		var layers []string
+		for _, names := range o.ExpertTensors {
+			layers = append(layers, strings.Split(names[0], ".")[1])
+		}
+		p.pooled = C.CString(`^blk\.(` + strings.Join(layers, "|") + `)\.ffn_(gate|up|down|gate_up)_exps\.weight$`)
+	}
+	if o.OnCPU != "" {
+		p.on_cpu = C.CString(o.OnCPU)
+	}
+	return p
 }
 
 // SetLookahead gives a layer the next one's router, row by row, to run on its own input.

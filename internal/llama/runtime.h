@@ -1,6 +1,7 @@
 // Sluice's seat in ggml's CPU back end: the operations that it computes itself, on ggml's threads.
 #pragma once
 
+#include "build.h"
 #include "kernels.h"
 #include "shim.h"
 
@@ -74,6 +75,7 @@ struct ExpertTensor {
 };
 
 class Experts;
+class DevicePool;
 
 }
 
@@ -83,6 +85,8 @@ struct sluice_runtime {
 
     uintptr_t handle = 0;
     bool plain = false, kernels = false;
+    sluice_placement placement = {};
+    llama_model_tensor_buft_override overrides[3] = {};
     llama_model *model = nullptr;
     llama_context *context = nullptr;
     ggml_threadpool *threadpool = nullptr;
@@ -95,6 +99,8 @@ struct sluice_runtime {
     std::unique_ptr<sluice::Worker[]> workers;
     sluice::Arena inputs;
     std::unique_ptr<sluice::Experts> experts;
+    // Null unless a device computes the experts.
+    std::unique_ptr<sluice::DevicePool> device_pool;
     std::atomic<bool> closing{false};
 
     // Thread 0 alone uses these: whether reads are in flight, when it last saw to them, and whether one failed.

@@ -1,5 +1,7 @@
 // The life of a runtime, and the calls into llama.cpp that may throw.
+#include "device_pool.h"
 #include "experts.h"
+#include "layout.h"
 
 #include <cmath>
 #include <exception>
@@ -25,12 +27,19 @@ constexpr uint32_t spin_level = 3;
 sluice_runtime::sluice_runtime() : experts(std::make_unique<Experts>(*this)) {}
 sluice_runtime::~sluice_runtime() = default;
 
-void sluice_init(void) {
+bool sluice_init(void) {
     llama_log_set([](ggml_log_level level, const char *text, void *) { sluiceLog(level, const_cast<char *>(text)); }, nullptr);
-    llama_backend_init();
+    ggml_set_abort_callback([](const char *cause) { sluiceAborting(const_cast<char *>(cause)); });
+    if (!start_llama() || !layout.find()) {
+        return false;
+    }
     install_buffers();
     install_operations();
+    return true;
 }
+
+bool sluice_vectorized(void) { return cpu.has_avx2() || cpu.has_dotprod(); }
+double sluice_exp_sum(int count, float *weights, const float *logits, float top) { return cpu.exp_sum(count, weights, logits, top); }
 
 sluice_runtime *sluice_new(uintptr_t handle, bool plain, bool kernels) {
     auto *runtime = new Runtime;
@@ -45,18 +54,25 @@ void sluice_add_expert_tensor(Runtime *runtime, const char *name, int layer, int
     runtime->experts->add_layer(layer);
 }
 
-llama_model *sluice_load(Runtime *runtime, const char **paths, size_t count) {
+llama_model *sluice_load(Runtime *runtime, const char **paths, size_t count, sluice_placement *placement) {
     Entered scope(runtime);
-    static ggml_backend_device *no_devices[] = {nullptr};
-    static const llama_model_tensor_buft_override overrides[] = {
-        {"^blk\\.[0-9]+\\.ffn_(gate|up|down|gate_up)_exps\\.weight$", expert_buffer_type()}, {}};
+    // The model keeps pointers into its parameters.
+    runtime->placement = *placement;
+    llama_model_tensor_buft_override *next = runtime->overrides;
+    if (placement->pooled) {
+        *next++ = {placement->pooled, expert_buffer_type()};
+    }
+    if (placement->on_cpu) {
+        *next++ = {placement->on_cpu, ggml_backend_cpu_buffer_type()};
+    }
     llama_model_params params = llama_model_default_params();
-    params.devices = no_devices;
-    params.n_gpu_layers = 0;
+    params.devices = runtime->placement.devices;
+    params.tensor_split = runtime->placement.shares;
+    params.n_gpu_layers = placement->layers;
     params.progress_callback = [](float, void *) { return true; };
-    params.use_mmap = runtime->plain;
     params.use_extra_bufts = false;
-    params.tensor_buft_overrides = runtime->expert_tensors.empty() ? nullptr : overrides;
+    params.tensor_buft_overrides = runtime->overrides;
+    choose_mmap(params, runtime->plain);
     runtime->model = guarded<llama_model *>(nullptr, [&] { return llama_model_load_from_splits(paths, count, params); });
     for (auto &[name, hidden] : runtime->expert_tensors) {
         if (runtime->model && hidden.tensor) {
@@ -65,6 +81,23 @@ llama_model *sluice_load(Runtime *runtime, const char **paths, size_t count) {
     }
     return runtime->model;
 }
+
+bool sluice_use_device(Runtime *runtime, ggml_backend_device *device, int64_t lookups) {
+    return guarded(false, [&] {
+        runtime->device_pool = std::make_unique<DevicePool>(*runtime, device);
+        return runtime->device_pool->reserve(lookups);
+    });
+}
+
+bool sluice_place(Runtime *runtime, const char *name, sluice_bank bank, size_t offset) {
+    return guarded(false, [&] { return runtime->device_pool->place(runtime->expert_tensors.at(name), bank, offset); });
+}
+
+void sluice_upload(Runtime *runtime, int layer, int part, int64_t slot, const void *expert) {
+    runtime->device_pool->upload(layer, part, slot, expert);
+}
+
+bool sluice_pin(Runtime *runtime, void *memory, size_t bytes) { return runtime->device_pool->pin(memory, bytes); }
 
 bool sluice_set_lookahead(Runtime *runtime, int layer, const float *router, int64_t experts, int64_t width) {
     return guarded(false, [&] { return runtime->experts->set_lookahead(layer, router, experts, width); });
@@ -84,11 +117,18 @@ llama_context *sluice_start(Runtime *runtime, llama_context_params params) {
             auto *self = static_cast<Runtime *>(data);
             return self->failed || self->closing.load(std::memory_order_relaxed);
         };
+        if (runtime->device_pool) {
+            params.cb_eval_user_data = runtime->device_pool.get();
+            params.cb_eval = [](ggml_tensor *node, bool asking, void *data) {
+                auto *pool = static_cast<DevicePool *>(data);
+                return asking ? pool->wants_stop(node) : pool->stop();
+            };
+        }
         runtime->context = llama_init_from_model(runtime->model, params);
         if (runtime->context) {
             ggml_threadpool_params pool = ggml_threadpool_params_default(runtime->threads);
             pool.poll = spin_level;
-            runtime->threadpool = ggml_threadpool_new(&pool);
+            runtime->threadpool = cpu.threadpool_new(&pool);
             register_threads(runtime);
             llama_attach_threadpool(runtime->context, runtime->threadpool, runtime->threadpool);
         }
@@ -101,7 +141,7 @@ void sluice_free(Runtime *runtime) {
         Entered scope(runtime);
         llama_free(runtime->context);
         forget_threads(runtime);
-        ggml_threadpool_free(runtime->threadpool);
+        cpu.threadpool_free(runtime->threadpool);
         llama_model_free(runtime->model);
     }
     delete runtime;
@@ -113,15 +153,17 @@ int32_t sluice_decode(Runtime *runtime, llama_batch batch, bool embeddings) {
     Entered scope(runtime);
     runtime->failed = false;
     llama_set_embeddings(runtime->context, embeddings);
-    return guarded(-3, [&] { return llama_decode(runtime->context, batch); });
+    const int32_t code = guarded(-3, [&] { return llama_decode(runtime->context, batch); });
+    // A device's batch that was cut short at a stop looks finished to llama.cpp.
+    return code != 0 ? code : runtime->closing ? 2 : runtime->failed ? -3 : 0;
 }
 
 void sluice_abort(Runtime *runtime) { runtime->closing = true; }
 
 void sluice_release_scratch(Runtime *runtime) {
     for (ggml_backend_buffer *buffer : runtime->buffers) {
-        if (buffer->usage == GGML_BACKEND_BUFFER_USAGE_COMPUTE) {
-            release_pages(buffer->context, buffer->size);
+        if (ggml_backend_buffer_get_usage(buffer) == GGML_BACKEND_BUFFER_USAGE_COMPUTE) {
+            release_pages(ggml_backend_buffer_get_base(buffer), ggml_backend_buffer_get_size(buffer));
         }
     }
     runtime->inputs.release();

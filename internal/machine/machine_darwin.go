@@ -123,3 +123,6 @@ func dropCache(file *os.File) error {
 	defer release(mapping)
 	return unix.Msync(mapping, unix.MS_SYNC|unix.MS_INVALIDATE)
 }
+
+// OnWindowsMount is false here.
+func OnWindowsMount(string) bool { return false }

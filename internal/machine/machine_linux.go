@@ -113,3 +113,10 @@ func dropCache(file *os.File) error {
 	_ = file.Sync()
 	return unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
 }
+
+// OnWindowsMount reports a file that WSL reaches through Windows, at a fraction of the disk's speed.
+func OnWindowsMount(path string) bool {
+	var fs unix.Statfs_t
+	return strings.Contains(strings.ToLower(host.text("/proc/sys/kernel/osrelease")), "microsoft") &&
+		unix.Statfs(path, &fs) == nil && fs.Type == unix.V9FS_MAGIC
+}

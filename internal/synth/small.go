@@ -28,6 +28,7 @@ const (
 
 var builders = map[Kind]func() *Model{
 	Qwen3MoE: qwen3MoE, Mixed: mixed, GPTOSS: gptOSS, Shared: shared, Dense: dense, Hybrid: hybrid,
+	Qwen35MoE: qwen35MoE, Gemma4: gemma4,
 }
 
 func qwen3MoE() *Model {
@@ -120,17 +121,24 @@ const (
 	valueHeads = 4
 )
 
-func hybrid() *Model {
-	const expertWidth = 64
-	m := newSmall("qwen3next", mostlyQ8_0, gguf.Q8_0, gguf.Q8_0)
-	m.routing(experts, expertsUsed, expertWidth)
-	m.param("expert_shared_feed_forward_length", expertWidth)
+const hybridExpertWidth = 64
+
+func newHybrid(arch string) *Model {
+	m := newSmall(arch, mostlyQ8_0, gguf.Q8_0, gguf.Q8_0)
+	m.routing(experts, expertsUsed, hybridExpertWidth)
+	m.param("expert_shared_feed_forward_length", hybridExpertWidth)
 	m.param("rope.dimension_count", headSize/4)
 	m.param("ssm.conv_kernel", convKernel)
 	m.param("ssm.state_size", stateSize)
 	m.param("ssm.group_count", keyHeads)
 	m.param("ssm.time_step_rank", valueHeads)
 	m.param("ssm.inner_size", valueHeads*stateSize)
+	return m
+}
+
+func hybrid() *Model {
+	const expertWidth = hybridExpertWidth
+	m := newHybrid("qwen3next")
 	for layer := range layers {
 		b := block{m, layer, gguf.Q8_0}
 		if layer%4 == 3 {
@@ -210,6 +218,11 @@ func (b block) recurrence() {
 	b.matrix("ssm_in", b.dense, width, 2*keys+2*values)
 	b.matrix("ssm_conv1d", gguf.F32, convKernel, 2*keys+values)
 	b.matrix("ssm_ba", b.dense, width, 2*valueHeads)
+	b.deltaState()
+}
+
+func (b block) deltaState() {
+	const values = valueHeads * stateSize
 	b.bias("ssm_dt", valueHeads)
 	// A slow decay, so that a wrong state shows in the logits for many tokens.
 	b.add("ssm_a", gguf.F32, uniform(-0.05, -0.005), valueHeads)

@@ -29,16 +29,23 @@ const (
 	Dense Kind = "dense"
 	// Hybrid is a qwen3next: three recurrent layers, then one of attention.
 	Hybrid Kind = "hybrid"
+	// Qwen35MoE is Qwen3.6's architecture: like Hybrid, with gate and up experts in one tensor.
+	Qwen35MoE Kind = "qwen35moe"
+	// Gemma4 has windows of 32 in three layers, wider heads in the fourth, and GELU experts beside a dense network.
+	Gemma4 Kind = "gemma4"
 )
 
-// Kinds lists the small models.
+// NewerKinds lists the small models that only an installed llama.cpp runs.
+func NewerKinds() []Kind { return []Kind{Qwen35MoE, Gemma4} }
+
+// Kinds lists the small models that every build runs.
 func Kinds() []Kind { return []Kind{Qwen3MoE, Mixed, GPTOSS, Shared, Dense, Hybrid} }
 
 // New lays out a small model.
 func New(kind Kind) (*Model, error) {
 	build, known := builders[kind]
 	if !known {
-		return nil, fmt.Errorf("there is no synthetic model %q; choose one of %v", kind, Kinds())
+		return nil, fmt.Errorf("there is no synthetic model %q; choose one of %v", kind, append(Kinds(), NewerKinds()...))
 	}
 	m := build()
 	m.set("general.name", "synthetic-"+string(kind))

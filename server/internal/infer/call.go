@@ -59,6 +59,8 @@ func Explain(ctx context.Context, err error) *wire.Error {
 	switch {
 	case errors.Is(err, engine.ErrBusy):
 		return wire.Errorf(http.StatusTooManyRequests, "queue_full", "%v; try again shortly", err)
+	case errors.Is(err, engine.ErrAborted):
+		return wire.Errorf(http.StatusServiceUnavailable, "engine_failed", "%v; the server is restarting, so try again shortly", err)
 	case errors.Is(err, engine.ErrClosed), errors.Is(context.Cause(ctx), engine.ErrClosed):
 		return wire.Errorf(http.StatusServiceUnavailable, "shutting_down", "%v", engine.ErrClosed)
 	case ctx.Err() != nil:
