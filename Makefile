@@ -15,13 +15,17 @@ export CGO_CXXFLAGS = -O3 $(CPU) -w
 PREFIX ?= /usr/local
 MODEL ?= granite-moe
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-BUILD = go build -tags "$(TAGS)" -ldflags "-X main.version=$(VERSION)"
+BUILD = go build -tags "$(TAGS)" -ldflags "-X main.version=$(VERSION) $(LINK)"
 DIST = sluice-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
 REPORT ?= report
 OLLAMA = $(shell go mod download github.com/ollama/ollama && go list -m -f '{{.Dir}}' github.com/ollama/ollama)
 CUDA_ARCH ?= native
 ifeq ($(TAGS),libllama)
 export CGO_LDFLAGS = -Wl,-rpath,$(shell pkg-config --variable=libdir llama)
+# llama.h changes often. Its size makes Go compile afresh, and lets the binary notice an upgrade under it.
+HEADER := $(shell pkg-config --variable=includedir llama)/llama.h
+export CGO_CPPFLAGS = -DSLUICE_HEADER_BYTES=$(strip $(shell wc -c < $(HEADER)))
+LINK = -X sluice/internal/llama.header=$(HEADER)
 endif
 
 .PHONY: build libllama cuda run test race lint install uninstall dist report clean

@@ -83,7 +83,7 @@ func steadyModel(kind synth.Kind) string {
 			}
 		}
 		for _, t := range tensors {
-			if strings.Contains(t.Name, "_exps.") || strings.Contains(t.Name, "ffn_gate_inp.") {
+			if strings.Contains(t.Name, "_exps.") || strings.Contains(t.Name, "ffn_gate_inp.weight") || strings.Contains(t.Name, "ffn_gate_inp.bias") {
 				t.Shape[len(t.Shape)-1] = experts
 			}
 		}

@@ -188,6 +188,9 @@ func (p *Plan) sizeState() {
 		p.cells = max(p.cells, s.window*p.sequences+c.Batch+512)
 		p.fixedState += int64(float64(s.windowValues)*valueBytes) * int64(c.Batch+256)
 	}
+	if c.KVType == "q8_0" && !llama.Bundled {
+		p.fixedState += 2 * bytesize.MiB // for rotating keys and values before they are rounded
+	}
 	if sequenceBytes > 0 {
 		p.checkpointBudget = checkpointsKept * (sequenceBytes + 16*int64(s.window) + 4096)
 	}

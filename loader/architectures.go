@@ -18,10 +18,13 @@ var wholeHeadRope = strings.Fields(`
 // plainAttention lists those whose keys and values have one length, of which the rotary embedding may take part.
 var plainAttention = slices.Concat(wholeHeadRope, strings.Fields(`
 	afmoe bailingmoe2 chatglm cohere2 command-r gemma gemma2 gemma3 gemma3n glm4 glm4moe gptneox lfm2 lfm2moe
-	minimax-m2 nemotron openelm phi2 phi3 phimoe qwen qwen3next stablelm`))
+	minimax-m2 nemotron openelm phi2 phi3 phimoe qwen qwen35moe qwen3next stablelm`))
 
 // sectionedRope lists those whose rotary embedding is shared out between time, height and width.
-var sectionedRope = []string{"qwen2vl", "qwen3vl", "qwen3vlmoe"}
+var sectionedRope = []string{"qwen2vl", "qwen3vl", "qwen3vlmoe", "qwen35moe"}
+
+// deltaNets lists those with gated attention between recurrent layers.
+var deltaNets = []string{"qwen3next", "qwen35moe"}
 
 // tokenShifts is the only token_shift_count with which each RWKV architecture runs.
 var tokenShifts = map[string]int64{"rwkv6": 2, "rwkv7": 2, "rwkv6qwen2": 1, "arwkv7": 1}
@@ -31,7 +34,7 @@ var doubledInnerSize = []string{"mamba", "mamba2", "jamba", "granitehybrid"}
 
 // layerCycles is the number of layers after which an architecture has had each of its sorts of layer.
 // With fewer, one of its two caches is empty.
-var layerCycles = map[string]int64{"gpt-oss": 2, "qwen3next": 4}
+var layerCycles = map[string]int64{"gpt-oss": 2, "qwen3next": 4, "qwen35moe": 4}
 
 // positiveCounts lists the counts that an architecture divides by, or asserts to be set.
 var positiveCounts = map[string][]string{
@@ -51,6 +54,7 @@ var positiveCounts = map[string][]string{
 	"minimax-m2":     {"expert_gating_func"},
 	"nemotron_h":     {"ssm.group_count"},
 	"nemotron_h_moe": {"expert_count", "ssm.group_count"},
+	"qwen35moe":      {"expert_count", "ssm.group_count", "ssm.state_size", "ssm.time_step_rank"},
 	"qwen3next":      {"expert_count", "ssm.group_count", "ssm.state_size", "ssm.time_step_rank"},
 	"smallthinker":   {"expert_count", "expert_gating_func"},
 }

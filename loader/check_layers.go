@@ -18,6 +18,9 @@ func (m *Model) checkAttention() error {
 			return fmt.Errorf("layer %d has %d attention heads, which is no multiple of its %d key-value heads", layer, queries, keys)
 		}
 	}
+	if head := m.param("attention.key_length_swa"); head > 0 && m.count("rope.dimension_count_swa", 0, m.count("rope.dimension_count", 0, m.param("attention.key_length"))) > head {
+		return fmt.Errorf("%s must be at most %d", m.key("rope.dimension_count_swa"), head)
+	}
 	if !slices.Contains(plainAttention, m.Arch) {
 		return nil
 	}
@@ -55,7 +58,7 @@ func (m *Model) checkProjections(headLength int64) error {
 	outputs := map[string]int64{}
 	for layer := range int(m.param("block_count")) {
 		queries, keys := m.heads(layer)
-		if m.Arch == "qwen3next" {
+		if slices.Contains(deltaNets, m.Arch) {
 			queries *= 2 // each comes with a gate
 		}
 		for name, heads := range map[string]int64{"q": queries, "k": keys, "v": keys} {
@@ -121,7 +124,7 @@ func (m *Model) checkRecurrence() error {
 		return fmt.Errorf("%s must be %d", m.key("token_shift_count"), shifts)
 	case slices.Contains(doubledInnerSize, m.Arch) && inner != 2*m.param("embedding_length"):
 		return fmt.Errorf("%s is %d and must be twice the embedding's length", m.key("ssm.inner_size"), inner)
-	case m.Arch == "qwen3next" && inner != heads*state:
+	case slices.Contains(deltaNets, m.Arch) && inner != heads*state:
 		return fmt.Errorf("%s is %d and must be %d heads times a state of %d", m.key("ssm.inner_size"), inner, heads, state)
 	case slices.Contains(positiveCounts[m.Arch], "ssm.group_count") && (heads == 0 || heads%groups != 0 || inner%heads != 0):
 		return fmt.Errorf("the recurrent layers' width of %d does not divide into %d heads in %d groups", inner, heads, groups)

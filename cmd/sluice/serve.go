@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -118,6 +119,13 @@ func restart() error {
 	}
 	if err != nil {
 		return err
+	}
+	// llama.cpp's sockets would live on, and keep the other workers waiting for their old client.
+	open, _ := os.ReadDir("/dev/fd")
+	for _, entry := range open {
+		if fd, _ := strconv.Atoi(entry.Name()); fd > 2 {
+			syscall.CloseOnExec(fd)
+		}
 	}
 	return syscall.Exec(binary, os.Args, os.Environ())
 }

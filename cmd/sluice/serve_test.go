@@ -17,12 +17,17 @@ import (
 	"sluice/internal/synth/synthtest"
 )
 
+func program(env []string, args ...string) *exec.Cmd {
+	self, _ := os.Executable()
+	cmd := exec.Command(self, args...)
+	cmd.Env = append(append(os.Environ(), asProgram+"=1"), env...)
+	return cmd
+}
+
 // serve starts the program, and returns its URL and a function that stops it and returns its log.
 func serve(t *testing.T, env []string, args ...string) (string, func() string) {
 	t.Helper()
-	self, _ := os.Executable()
-	server := exec.Command(self, append([]string{"serve", "--listen", "127.0.0.1:0"}, args...)...)
-	server.Env = append(append(os.Environ(), asProgram+"=1"), env...)
+	server := program(env, append([]string{"serve", "--listen", "127.0.0.1:0"}, args...)...)
 	stderr, _ := server.StderrPipe()
 	if err := server.Start(); err != nil {
 		t.Fatal(err)
@@ -107,15 +112,17 @@ func TestServeExplainsBadArguments(t *testing.T) {
 		t.Fatal(err)
 	}
 	for args, want := range map[string]string{
-		"--listen 0.0.0.0:0":   "--api-key",
-		"--listen nonsense":    "127.0.0.1:8080",
-		"--memory lots":        "8GiB",
-		"--memroy 8g":          "did you mean --memory?",
-		"--expert-policy fifo": "decay, lru",
-		"--expert-cache maybe": "on, off",
-		"--parallel 1000":      "from 1 to 64",
-		"--device CUDA0":       "cpu",
-		page:                   page,
+		"--listen 0.0.0.0:0":     "--api-key",
+		"--listen nonsense":      "127.0.0.1:8080",
+		"--memory lots":          "8GiB",
+		"--memroy 8g":            "did you mean --memory?",
+		"--expert-policy fifo":   "decay, lru",
+		"--expert-cache maybe":   "on, off",
+		"--parallel 1000":        "from 1 to 64",
+		"--device Abacus0":       "this build finds",
+		"--experts-on disk":      "device, cpu",
+		"--vram 1g --device cpu": "needs a GPU",
+		page:                     page,
 	} {
 		_, _, err := typeCommand(t, "", append([]string{"serve", "--listen", "127.0.0.1:0"}, strings.Fields(args)...)...)
 		if err == nil || !strings.Contains(err.Error(), want) {

@@ -25,6 +25,10 @@ const Bundled = true
 // Build names the llama.cpp that is linked. State saved by another is not read.
 func Build() string { return "ollama-v0.17.4" }
 
+func checkVersion() error { return nil }
+
+func tune(bool) {}
+
 // loadModules loads the back end that 'make cuda' puts beside the binary, and 'make install' in lib.
 func loadModules() {
 	binary, err := os.Executable()

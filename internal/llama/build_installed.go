@@ -6,12 +6,15 @@ package llama
 #cgo pkg-config: llama
 #cgo CPPFLAGS: -DSLUICE_LIBLLAMA
 #cgo linux LDFLAGS: -ldl
-#include <stdlib.h>
 #include "shim.h"
+#ifndef SLUICE_HEADER_BYTES
+#define SLUICE_HEADER_BYTES 0
+#endif
 */
 import "C"
 
 import (
+	"errors"
 	"os"
 	"strings"
 
@@ -26,7 +29,27 @@ func Build() string {
 	return "libllama-" + C.GoString(C.ggml_version()) + "-" + C.GoString(C.ggml_commit())
 }
 
+// header is the llama.h that the Makefile built against.
+var header string
+
+func checkVersion() error {
+	if info, err := os.Stat(header); err == nil && info.Size() != C.SLUICE_HEADER_BYTES {
+		return errors.New("the installed llama.cpp has changed since Sluice was built; run 'make libllama' again")
+	}
+	return nil
+}
+
 func loadModules() {}
+
+// tune sets what llama.cpp reads from the environment as it makes a context. Later versions give attention
+// lists of cells, which suit GPUs; Sluice's kernel takes the plain mask, and skips what that hides.
+func tune(ownAttention bool) {
+	if ownAttention {
+		_ = os.Setenv("LLAMA_KV_ROWS_DISABLE", "1")
+	} else {
+		_ = os.Unsetenv("LLAMA_KV_ROWS_DISABLE")
+	}
+}
 
 // Supports reports whether this llama.cpp knows an architecture. It has no call for that, so it is
 // shown a model that has nothing else.

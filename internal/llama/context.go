@@ -4,6 +4,7 @@ package llama
 import "C"
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -32,6 +33,9 @@ type Context struct {
 	sequences                         []*int32
 	outputs                           []int8
 	filled                            int
+	// Later versions start a saved state with a magic number and an id, where earlier ones have a small count.
+	// It is kept out of what callers see, so that they can cut and join states. joined is for putting it back.
+	stateHeader, joined []byte
 
 	// TokenBytes is the state that each token takes on the CPU, and FixedBytes what does not grow with them.
 	TokenBytes, FixedBytes int64
@@ -52,6 +56,7 @@ func (m *Model) NewContext(o ContextOptions) (*Context, error) {
 		params.type_k, params.type_v = C.GGML_TYPE_Q8_0, C.GGML_TYPE_Q8_0
 	}
 	m.experts = o.Experts
+	tune(m.attends)
 	c := &Context{Model: m, context: C.sluice_start(m.runtime, params)}
 	if c.context == nil {
 		return nil, complaint()
@@ -61,8 +66,12 @@ func (m *Model) NewContext(o ContextOptions) (*Context, error) {
 	}
 	size := C.sluice_state_size(m.runtime)
 	c.TokenBytes, c.FixedBytes = int64(size.per_token), int64(size.fixed)
-	// A window that is only nominal has no cache of its own, and so no header of its own in a saved state.
-	c.Volatile = m.Recurrent || c.StateSize(0, Whole) != c.StateSize(0, Volatile)
+	if empty := c.Save(nil, 0, Whole); len(empty) >= 8 && binary.LittleEndian.Uint32(empty) > MaxSequences {
+		c.stateHeader = empty[:8]
+	}
+	// A window that is only nominal has no cache of its own.
+	part := c.StateSize(0, Volatile)
+	c.Volatile = m.Recurrent || part > 0 && part < c.StateSize(0, Whole)
 
 	m.batch = C.llama_batch_init(C.int32_t(o.Batch), 0, 1)
 	c.tokens = unsafe.Slice((*int32)(m.batch.token), o.Batch)
@@ -153,21 +162,25 @@ const (
 
 // StateSize is the length of what Save would append.
 func (c *Context) StateSize(sequence int, part StatePart) int {
-	return int(C.llama_state_seq_get_size_ext(c.context, C.int32_t(sequence), C.uint32_t(part)))
+	return int(C.llama_state_seq_get_size_ext(c.context, C.int32_t(sequence), C.uint32_t(part))) - len(c.stateHeader)
 }
 
 // Save appends a sequence's state to data.
 func (c *Context) Save(data []byte, sequence int, part StatePart) []byte {
-	size, start := c.StateSize(sequence, part), len(data)
+	size, start := c.StateSize(sequence, part)+len(c.stateHeader), len(data)
 	data = slices.Grow(data, size)[:start+size]
 	written := C.llama_state_seq_get_data_ext(c.context, (*C.uint8_t)(&data[start]), C.size_t(size), C.int32_t(sequence), C.uint32_t(part))
-	return data[:start+int(written)]
+	return slices.Delete(data[:start+int(written)], start, start+min(int(written), len(c.stateHeader)))
 }
 
 // Restore replaces that part of a sequence with what Save gave, in cells of its own.
 func (c *Context) Restore(data []byte, sequence int, part StatePart) error {
 	if len(data) == 0 {
 		return errors.New("the saved state is empty")
+	}
+	if c.stateHeader != nil {
+		c.joined = append(append(c.joined[:0], c.stateHeader...), data...)
+		data = c.joined
 	}
 	if C.llama_state_seq_set_data_ext(c.context, (*C.uint8_t)(&data[0]), C.size_t(len(data)), C.int32_t(sequence), C.uint32_t(part)) == 0 {
 		return complaint()

@@ -56,7 +56,7 @@ float *row_of(const ggml_tensor *t, int64_t row) {
 
 bool takes_dense(const Runtime &runtime, const ggml_tensor *op) {
     const ggml_tensor *weights = op->src[0], *x = op->src[1];
-    return runtime.kernels && weights->op == GGML_OP_NONE && weights->ne[2] == 1 && weights->ne[3] == 1 &&
+    return runtime.kernels && !op->src[2] && weights->op == GGML_OP_NONE && weights->ne[2] == 1 && weights->ne[3] == 1 &&
            ggml_is_contiguous(weights) && x->type == GGML_TYPE_F32 && x->nb[0] == sizeof(float) &&
            sluice_input_format(weights->type, weights->ne[0]) != 0;
 }
@@ -128,6 +128,11 @@ bool compute_attention(Runtime &runtime, int thread, ggml_tensor *op) {
     const ggml_tensor *q = op->src[0], *k = op->src[1], *v = op->src[2], *mask = op->src[3], *sinks = op->src[4];
     struct { float scale, alibi, softcap; } options;
     memcpy(&options, op->op_params, sizeof options);
+    // A later llama.cpp may add operands and options, after the five of each that are known here.
+    auto set = [](auto value) { return bool(value); };
+    if (std::any_of(op->src + 5, std::end(op->src), set) || std::any_of(op->op_params + 5, std::end(op->op_params), set)) {
+        return false;
+    }
     if (!runtime.kernels || options.alibi != 0 || options.softcap != 0 || !mask || mask->type != GGML_TYPE_F16 || mask->ne[2] != 1 ||
         q->type != GGML_TYPE_F32 || q->ne[3] != 1 || k->type != v->type || k->ne[2] != v->ne[2] || v->nb[0] > v->nb[1]) {
         return false;

@@ -26,6 +26,9 @@ import (
 type Token = int32
 
 var initialize = sync.OnceValue(func() error {
+	if err := checkVersion(); err != nil {
+		return err
+	}
 	if !C.sluice_init() {
 		return errors.New("the installed llama.cpp is laid out in a way that Sluice does not know; use the default build, from 'make'")
 	}

@@ -41,6 +41,8 @@ type Model struct {
 	experts ExpertSource
 	ready   []ReadyExpert
 	batch   C.struct_llama_batch
+	// attends says that Sluice's kernels compute attention.
+	attends bool
 
 	Vocab *Vocab
 	// Width is the length of an embedding.
@@ -56,7 +58,7 @@ func Load(paths []string, options ModelOptions) (*Model, error) {
 	if err := initialize(); err != nil {
 		return nil, err
 	}
-	m := new(Model)
+	m := &Model{attends: options.Kernels && len(options.Shares) == 0}
 	m.handle = cgo.NewHandle(m)
 	m.runtime = C.sluice_new(C.uintptr_t(m.handle), C.bool(options.Plain), C.bool(options.Kernels))
 	for layer, names := range options.ExpertTensors {

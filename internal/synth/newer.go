@@ -36,6 +36,7 @@ func gemma4() *Model {
 	m.param("attention.sliding_window_pattern", []bool{true, true, true, false})
 	m.param("attention.key_length_swa", windowHead)
 	m.param("attention.value_length_swa", windowHead)
+	m.param("rope.dimension_count_swa", windowHead)
 	m.param("embedding_length_per_layer_input", 0)
 	m.param("final_logit_softcapping", float32(30))
 	m.add("rope_freqs.weight", gguf.F32, uniform(1, 1), headSize/2)
