@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"sluice/internal/pages"
 	"sluice/kvcache"
 )
 
@@ -118,7 +119,7 @@ func (e *Engine) warm() bool {
 		return false
 	}
 	e.mu.Unlock()
-	populating := !x.onDevice && x.store.populate(x.budget)
+	populating := !x.onDevice && x.store.populate(x.budget, pages.Populate)
 	bytes, reading := x.pool.Warm()
 	e.mu.Lock()
 	e.totals.WarmBytes += bytes

@@ -110,7 +110,7 @@ func (st *store) usedBytes() (bytes int64) {
 
 // populate brings a little more of a pool of this size into memory, on a thread per class, and reports
 // whether there was any. Otherwise the read that first touches a page waits while the system clears it.
-func (st *store) populate(budget int64) bool {
+func (st *store) populate(budget int64, bring func([]byte)) bool {
 	const step = 8 * bytesize.MiB
 	var threads sync.WaitGroup
 	more := false
@@ -121,7 +121,7 @@ func (st *store) populate(budget int64) bool {
 			region.Grow(to)
 			to = min(region.Used(), from+step)
 			st.populated[class], more = to, true
-			threads.Go(func() { pages.Populate(region.Bytes[from:to]) })
+			threads.Go(func() { bring(region.Bytes[from:to]) })
 		}
 	}
 	threads.Wait()
@@ -133,7 +133,7 @@ func (st *store) populateWhileLoading(budget int64) (stop func()) {
 	stopping := make(chan struct{})
 	var running sync.WaitGroup
 	running.Go(func() {
-		for st.populate(budget) {
+		for st.populate(budget, pages.Touch) {
 			select {
 			case <-stopping:
 				return

@@ -14,16 +14,13 @@ func Predictors() []string { return []string{"auto", "router", "none"} }
 // later at no cost, so every band's precision is measured, whether it is acted on or not.
 const bands = 10
 
-var (
+const (
 	// bandMemory is the number of outcomes over which a band's precision is averaged.
-	bandMemory float32 = 256
+	bandMemory = 256
 	// minConfidence is the chance of being needed from which an expert is worth a read.
-	minConfidence float32 = 0.4
+	minConfidence float32 = 0.5
 	// minWideConfidence is the same for prefill, where storage has no idle time to spend on errors.
 	minWideConfidence float32 = 0.6
-)
-
-const (
 	// minYield is the number of useful reads per layer below which "auto" stops running routers early.
 	minYield = 0.01
 	// probeEvery is how often, in batches, it then checks again.

@@ -26,7 +26,7 @@ func (q *queue) empty() bool { return q.head == len(q.keys) }
 func (q *queue) reset()      { q.keys, q.head = q.keys[:0], 0 }
 
 // narrowGuessDepth keeps guesses from standing in front of a demand read while decoding.
-var narrowGuessDepth = 3
+const narrowGuessDepth = 3
 
 // pump starts reads, demanded ones first.
 func (p *Pool) pump() {

@@ -70,5 +70,13 @@ func (r *Region) Shrink(size int64) {
 	}
 }
 
+// Touch is Populate for memory that holds nothing yet. Unlike that, it does not hold up other threads
+// that are mapping memory.
+func Touch(b []byte) {
+	for at := 0; at < len(b); at += 4096 {
+		b[at] = 0
+	}
+}
+
 // Close gives everything back.
 func (r *Region) Close() { _ = unix.Munmap(r.mapping) }
