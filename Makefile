@@ -53,8 +53,8 @@ race:
 	go test -race -short ./engine ./moe ./kvcache ./server/... ./internal/host ./internal/dashboard
 
 lint:
-	go vet ./...
-	golangci-lint run
+	go vet -tags "$(TAGS)" $(or $(LINTED),./...)
+	golangci-lint run --build-tags "$(TAGS)" $(LINTED)
 
 install: build
 	install -d $(DESTDIR)$(PREFIX)/bin

@@ -4,6 +4,7 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
@@ -141,15 +142,33 @@ func (e *Engine) load(file *loader.Model) (err error) {
 	return e.fitPool(1, 1)
 }
 
-func (e *Engine) describe(file *loader.Model) {
-	c, s := e.plan.config, e.plan.shape
+// Inspect describes a model as Open would, from its header alone and as if for the CPU.
+func Inspect(c Config) (Info, error) {
+	file, err := loader.Open(c.Path)
+	if err != nil {
+		return Info{}, err
+	}
+	plan, err := planOn(file, c, placement{})
+	if _, small := errors.AsType[*CeilingError](err); err != nil && !small {
+		return Info{}, err
+	}
+	return plan.describe(file), nil
+}
+
+func (p *Plan) describe(file *loader.Model) Info {
 	name, _ := file.Text("general.name")
 	template, _ := file.Text("tokenizer.chat_template")
-	e.info = Info{
-		Name: cmp.Or(name, filepath.Base(c.Path)), Architecture: file.Arch, Quantization: file.Quantization(), ChatTemplate: template,
-		Context: e.plan.Context, Embedding: e.context.Width, Parameters: s.parameters, FileBytes: s.fileBytes,
-		MemoryBytes: min(e.plan.Ceiling, e.plan.Most), Sampling: recommendedSampling(file), Device: e.plan.placement.String(),
+	return Info{
+		Name: cmp.Or(name, filepath.Base(p.config.Path)), Architecture: file.Arch, Quantization: file.Quantization(), ChatTemplate: template,
+		Context: p.Context, Embedding: p.shape.width, Parameters: p.shape.parameters, FileBytes: p.shape.fileBytes,
+		MemoryBytes: min(p.Ceiling, p.Most), Sampling: recommendedSampling(file), Device: p.placement.String(),
 	}
+}
+
+func (e *Engine) describe(file *loader.Model) {
+	c := e.plan.config
+	e.info = e.plan.describe(file)
+	e.info.Embedding = e.context.Width
 	if !c.Plain && c.Kernels != "ggml" {
 		e.info.Kernels = llama.Kernels()
 	}

@@ -38,18 +38,14 @@ func (e *Engine) Generate(ctx context.Context, r Request) (*Stream, error) {
 	if err := e.checkRequest(&r); err != nil {
 		return nil, err
 	}
-	j := e.newJob(ctx, r.Scope)
-	generators, err := e.newGenerators(&r)
+	if err := e.checkGrammar(&r); err != nil {
+		return nil, err
+	}
+	j, generators := e.newJob(ctx, r.Scope), newGenerators(&r)
 	j.cleanUp = func() {
 		for _, g := range generators {
-			if g.grammar != nil {
-				g.grammar.Close()
-			}
+			g.close()
 		}
-	}
-	if err != nil {
-		j.cleanUp()
-		return nil, err
 	}
 	j.meter.stats.KV.Branches = len(generators)
 	for i, prompt := range r.Prompts {
@@ -75,12 +71,26 @@ func (e *Engine) Generate(ctx context.Context, r Request) (*Stream, error) {
 	return j.stream, nil
 }
 
-func (e *Engine) newGenerators(r *Request) (generators []*generator, err error) {
-	if r.Grammar != "" {
-		if err := grammar.Check(r.Grammar); err != nil {
-			return nil, &InvalidError{"grammar", err.Error()}
-		}
+// checkGrammar compiles a request's grammar only to try it, so that waiting requests hold no copies.
+func (e *Engine) checkGrammar(r *Request) error {
+	if r.Grammar == "" {
+		return nil
 	}
+	if err := grammar.CheckCopies(r.Grammar, len(r.Prompts)*r.N); err != nil {
+		return &InvalidError{"grammar", err.Error()}
+	}
+	compiled, err := e.vocab.vocab.NewGrammar(r.Grammar)
+	switch {
+	case errors.Is(err, llama.ErrClosed):
+		return ErrClosed
+	case err != nil:
+		return &InvalidError{"grammar", err.Error()}
+	}
+	compiled.Close()
+	return nil
+}
+
+func newGenerators(r *Request) (generators []*generator) {
 	seed := rand.Uint64()
 	if r.Sampling.Seed != nil {
 		seed = uint64(*r.Sampling.Seed)
@@ -93,16 +103,9 @@ func (e *Engine) newGenerators(r *Request) (generators []*generator, err error) 
 		if r.Sampling.PresencePenalty != 0 || r.Sampling.FrequencyPenalty != 0 {
 			g.uses = map[Token]int{}
 		}
-		if r.Grammar != "" {
-			if g.grammar, err = e.vocab.vocab.NewGrammar(r.Grammar); errors.Is(err, llama.ErrClosed) {
-				return generators, ErrClosed
-			} else if err != nil {
-				return generators, &InvalidError{"grammar", err.Error()}
-			}
-		}
 		generators = append(generators, g)
 	}
-	return generators, nil
+	return generators
 }
 
 // promptBranch computes a prompt for one choice. Its siblings sample their first tokens from the same
@@ -133,6 +136,13 @@ func (e *Engine) promptBranch(j *job, prompt Prompt, g *generator, siblings []*g
 // generate samples and emits a branch's next token. Unless that finishes the choice, it joins the branch.
 func (e *Engine) generate(b *branch, _ int, logits []float32) {
 	g, r := b.generator, b.generator.request
+	if r.Grammar != "" && g.count == 0 {
+		compiled, err := e.vocab.vocab.NewGrammar(r.Grammar)
+		if g.grammar = compiled; err != nil {
+			b.job.err = err
+			return
+		}
+	}
 	// A grammar reads a control token as its spelling, so the text needs that to match.
 	spelled := r.KeepControl || g.constrained()
 	token, err := e.sampler.sample(logits, g, b.tokens)
@@ -163,6 +173,9 @@ func (e *Engine) generate(b *branch, _ int, logits []float32) {
 		b.inherited = len(b.tokens)
 	} else if event.Finish != FinishStop {
 		event.Text += g.text.flush()
+	}
+	if event.Finish != "" {
+		g.close()
 	}
 	g.last = b.job.meter.token(g.last)
 	e.totals.GeneratedTokens++
@@ -199,3 +212,10 @@ func (g *generator) accept(token Token, vocab *llama.Vocab) error {
 }
 
 func (g *generator) constrained() bool { return g.grammar != nil && !g.awaiting }
+
+func (g *generator) close() {
+	if g.grammar != nil {
+		g.grammar.Close()
+		g.grammar = nil
+	}
+}

@@ -44,6 +44,10 @@ func (e *Engine) pin(b *branch) (Prefix, error) {
 	if limit := (e.tree.Sequences - spareSequences) / 2; len(e.pins) >= limit {
 		return Prefix{}, &InvalidError{"prompt", fmt.Sprintf("this model can have %d pinned prefixes; release one first", limit)}
 	}
+	// Other keys can neither see nor release a pin, so it must leave them room.
+	if pinned, limit := e.pinnedBeside(b)+len(b.tokens), e.tree.Cells*3/4; pinned > limit {
+		return Prefix{}, &InvalidError{"prompt", fmt.Sprintf("pins would hold %d tokens, and may hold three quarters of the context, %d; release one or raise --ctx", pinned, limit)}
+	}
 	e.checkpoint(b, len(b.tokens))
 	p := &pin{sequence: b.sequence, Prefix: Prefix{
 		ID: "prefix_" + strings.ToLower(rand.Text()), Tokens: len(b.tokens), Bytes: int64(len(b.tokens)) * e.plan.tokenBytes, Created: time.Now().Unix(),

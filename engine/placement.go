@@ -66,7 +66,7 @@ func placements(m *loader.Model, c Config) ([]placement, error) {
 	}
 	list := []placement{best}
 	if strings.EqualFold(c.Device, "auto") && best.device != nil {
-		if best.pooled && len(s.layers) > 0 {
+		if best.pooled && !c.Plain && len(s.layers) > 0 {
 			best.pooled = false
 			list = append(list, best)
 		}

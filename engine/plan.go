@@ -92,6 +92,10 @@ func planOn(m *loader.Model, c Config, place placement) (Plan, error) {
 	s := readShape(m, place.remoteLayers())
 	place.pooled = place.pooled && !c.Plain && len(s.layers) > 0
 	p := planFor(s, c, place, c.fullContext(s))
+	if d := p.Device; c.Plain && d != nil && !c.CPUExperts && d.Least+s.expertBytes > d.Budget {
+		return p, fmt.Errorf("without the expert cache this model needs %s on %s, which has %s; use --experts-on cpu or --device cpu",
+			bytesize.Format(d.Least+s.expertBytes), d.Name, bytesize.Format(d.Budget))
+	}
 	if c.Plain || c.ExpertSlots > 0 && len(s.layers) > 0 {
 		return p, p.bankError
 	}
@@ -144,8 +148,19 @@ func planFor(s shape, c Config, place placement, context int) Plan {
 	}
 	if place.pooled {
 		p.addBanks()
-		return p
+	} else {
+		p.addPool()
 	}
+	if place.device != nil || len(place.workers) > 0 {
+		// Their memory is not shared out between models, so this one must be alone.
+		p.Most = max(p.Most, p.Ceiling)
+	}
+	return p
+}
+
+// addPool gives a pool on the CPU what the ceiling has left.
+func (p *Plan) addPool() {
+	s, context := p.shape, p.Context
 	fixed := p.Weights + p.Runtime + p.reserved
 	p.Least = wholeMiB(fixed + p.State + p.Scratch + s.layerBytes())
 	p.Most = max(p.Least, fixed+p.State+p.Scratch+p.Experts)
@@ -154,7 +169,6 @@ func planFor(s shape, c Config, place placement, context int) Plan {
 		p.Slots = float64(p.Pool) / float64(s.slotBytes())
 		p.SlotsWhenFull = float64(p.poolBytes(p.State+p.scratchBytes(1, context, 1))) / float64(s.slotBytes())
 	}
-	return p
 }
 
 func wholeMiB(bytes int64) int64 { return (bytes + bytesize.MiB - 1) / bytesize.MiB * bytesize.MiB }

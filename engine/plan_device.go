@@ -87,7 +87,7 @@ func (p *Plan) addBanks() {
 		p.Least += device.Bytes(smallest)
 	}
 	p.Least = wholeMiB(p.Least)
-	p.Most = max(p.Least, fixed+staging+p.Experts)
+	p.Most = p.Least
 }
 
 // deviceLayers describes the layers for banking, and gives the size of one slot in each of them.

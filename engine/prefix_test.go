@@ -142,6 +142,9 @@ func TestAPinOutlastsEviction(t *testing.T) {
 		if again, stats, err := e.Pin(t.Context(), "", pinned); err != nil || again != prefix || stats.KV.ComputedTokens != 0 {
 			t.Errorf("pinning again gave %+v, %+v, %v", again, stats.KV, err)
 		}
+		if _, _, err := e.Pin(t.Context(), "other", Prompt{Tokens: text(3, 31)}); !isInvalid(err, "prompt") {
+			t.Errorf("pinning over three quarters of the context gave %v", err)
+		}
 		for i := range 4 {
 			run(t, e, ask(2, text(10+i, 50)))
 		}

@@ -74,8 +74,11 @@ func (e *Engine) checkScore(r ScoreRequest) error {
 			count, cells = count+1, cells+length
 		}
 	}
-	if count > maxScored || cells > maxScoredTokens {
-		return &InvalidError{"questions", fmt.Sprintf("a request may score %d candidates, of %d tokens in all with their contexts; split it", maxScored, maxScoredTokens)}
+	switch {
+	case count > maxScored:
+		return &InvalidError{"questions", fmt.Sprintf("a request may score %d candidates; split it", maxScored)}
+	case cells > maxScoredTokens:
+		return &InvalidError{"questions", fmt.Sprintf("candidates may have %d tokens in all, each counted with its context; split the request", maxScoredTokens)}
 	}
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"sluice/internal/llama"
 )
 
 // work is one branch's share of a batch: its next tokens, of which the last outputs give logits.
@@ -49,6 +51,9 @@ func (e *Engine) fill(batch []work) []work {
 	if batch[0].decode {
 		room = sharedBatch
 	}
+	if embedsEveryToken(batch) {
+		room = maxOutputs
+	}
 	for i := range batch {
 		w := &batch[i]
 		have := len(w.sequence.Tokens)
@@ -65,6 +70,11 @@ func (e *Engine) fill(batch []work) []work {
 		room, outputs = room-w.tokens, outputs-w.outputs
 	}
 	return slices.DeleteFunc(batch, func(w work) bool { return w.tokens == 0 })
+}
+
+// embedsEveryToken says that llama.cpp will give every token of the batch logits, as later versions do for embeddings.
+func embedsEveryToken(batch []work) bool {
+	return !llama.Bundled && slices.ContainsFunc(batch, func(w work) bool { return w.embed })
 }
 
 func rank(b bool) int {
@@ -120,6 +130,9 @@ func (e *Engine) decode(batch []work) error {
 	tokens, outputs, embed := 0, 0, false
 	for _, w := range batch {
 		tokens, outputs, embed = tokens+w.tokens, outputs+w.outputs, embed || w.embed
+	}
+	if embedsEveryToken(batch) {
+		outputs = tokens
 	}
 	if err := e.fitPool(tokens, outputs); err != nil {
 		return err

@@ -167,7 +167,9 @@ func (d *Disk) Write(b *Block, state []byte) error {
 	d.mu.Lock()
 	d.usage.Bytes += size
 	d.usage.Written += size
-	over := d.usage.Bytes > d.Limit
+	// Other servers may be writing too, and only a sweep sees their files.
+	tenth := max(d.Limit/10, 1)
+	over := d.usage.Bytes > d.Limit || d.usage.Written/tenth != (d.usage.Written-size)/tenth
 	superseded := slices.DeleteFunc(slices.Clone(d.children[b.parent]), func(old *Block) bool {
 		return b.checkpoint || old.checkpoint || len(old.tokens) >= len(b.tokens) || Common(old.tokens, b.tokens) < len(old.tokens)
 	})

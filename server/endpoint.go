@@ -66,6 +66,7 @@ func (s *server) attempt(rt route, w http.ResponseWriter, r *http.Request) (err 
 			return err
 		}
 	}
+	defer s.bodies.Meter(r)()
 	return rt.handle(w, r)
 }
 
@@ -127,7 +128,7 @@ func loggable(e *wire.Error) string {
 	if e.Code == wire.CodeInvalid {
 		return e.Code + " in " + e.Param
 	}
-	return e.Message
+	return fmt.Sprintf("%.500s", e.Message)
 }
 
 func round(x float64, digits int) float64 {

@@ -100,7 +100,7 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		{messagesPath, obj{"messages": hi, "tools": claudeTools, "tool_choice": obj{"type": "tool", "name": "web_search"}}, "hosted tool"},
 
 		{chatPath, `{"a":` + strings.Repeat("[", 128) + strings.Repeat("]", 128) + `}`, "129 levels of JSON nesting, but the limit is 128"},
-		{chatPath, `{"a":[` + strings.Repeat("0,", wire.MaxValues) + `0]}`, "JSON values, but the limit is 1048576"},
+		{chatPath, `{"a":[` + strings.Repeat("0,", wire.MaxValues) + `0]}`, "JSON values, but the limit is 300000"},
 		{chatPath, obj{"messages": many(hi[0], 10_001)}, "10001 messages, but the limit is 10000"},
 		{responsesPath, obj{"input": many(hi[0], 10_001)}, "10001 items, but the limit is 10000"},
 		{chatPath, obj{"messages": hi, "tools": many(weatherTools[0], 513)}, "513 tools, but the limit is 512"},

@@ -76,6 +76,13 @@ func (m *oneModel) Acquire(_ context.Context, name string) (*engine.Engine, stri
 	return m.engine, modelName, func() { m.held.Add(-1) }, nil
 }
 
+func (m *oneModel) Describe(name string) (engine.Info, string, error) {
+	if name == "missing" {
+		return engine.Info{}, "", ErrUnknownModel
+	}
+	return m.engine.Info(), modelName, nil
+}
+
 func (m *oneModel) List() []Model {
 	return []Model{{Name: modelName, Bytes: 1 << 20, Modified: time.Unix(1_700_000_000, 0)}}
 }

@@ -11,6 +11,7 @@ import (
 
 	"sluice/engine"
 	"sluice/server/internal/infer"
+	"sluice/server/internal/wire"
 )
 
 // keepAlive is how often a silent stream is looked at, so none stays silent for twice as long.
@@ -41,6 +42,8 @@ type Models interface {
 	// Acquire returns the engine for a name that a client sent, loading it if need be.
 	// The engine stays open until release is called.
 	Acquire(ctx context.Context, name string) (e *engine.Engine, resolved string, release func(), err error)
+	// Describe is like Acquire, but loads nothing.
+	Describe(name string) (info engine.Info, resolved string, err error)
 	// List returns every model that can be served.
 	List() []Model
 	// Loaded returns the open engines by resolved name. They may close at any time.
@@ -83,6 +86,7 @@ type server struct {
 	service *infer.Service
 	guard   *guard
 	metrics *metrics
+	bodies  wire.Budget
 }
 
 // New returns the handler of every route.
@@ -98,7 +102,7 @@ func newHandler(c Config, keepAlive time.Duration) (http.Handler, error) {
 		return nil, err
 	}
 	service, err := infer.New(infer.Config{
-		Acquire: c.Models.Acquire, Loaded: c.Models.Loaded, List: listings(c.Models),
+		Acquire: c.Models.Acquire, Describe: c.Models.Describe, Loaded: c.Models.Loaded, List: listings(c.Models),
 		ChatTemplate: c.ChatTemplate, ToolFormat: c.ToolFormat, KeepAlive: keepAlive,
 	})
 	if err != nil {

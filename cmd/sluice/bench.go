@@ -28,7 +28,7 @@ func newBenchCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(newBenchServeCommand(), newBenchExpertsCommand(), newBenchPrefixCommand(),
-		newBenchPerplexityCommand(), newBenchCacheCommand(), newBenchReportCommand())
+		newBenchPerplexityCommand(), newBenchCacheCommand(), newBenchReportCommand(), newBenchSoakCommand())
 	cmd.AddCommand(&cobra.Command{
 		Use:    "hold",
 		Short:  "Hold back RAM for another lane",

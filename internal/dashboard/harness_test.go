@@ -21,6 +21,8 @@ var quiet = slog.New(slog.DiscardHandler)
 // engines serves models that are already open.
 type engines map[string]*engine.Engine
 
+func (m engines) Describe(name string) (engine.Info, string, error) { return m[name].Info(), name, nil }
+
 func (m engines) Acquire(_ context.Context, name string) (*engine.Engine, string, func(), error) {
 	if m[name] == nil {
 		return nil, "", nil, server.ErrUnknownModel

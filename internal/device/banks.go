@@ -57,7 +57,8 @@ func (r Rules) Banks(layers []Layer, experts int, budget int64) ([]Bank, error) 
 			count := (len(members) + together - 1) / together
 			for i := range count {
 				sharing := members[i*len(members)/count : (i+1)*len(members)/count]
-				banks = append(banks, Bank{Layers: sharing, Slots: max(experts, len(sharing)*share/steps), SlotBytes: layer.SlotBytes})
+				// Metal's memory for a threadgroup, which has two bytes for each slot, comes in sixteens.
+				banks = append(banks, Bank{Layers: sharing, Slots: max(experts, len(sharing)*share/steps/8*8), SlotBytes: layer.SlotBytes})
 			}
 		}
 		if share == 0 || Bytes(banks) <= budget {

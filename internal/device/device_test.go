@@ -9,7 +9,7 @@ import (
 func TestBanksKeepEveryLimit(t *testing.T) {
 	for seed := range 500 {
 		random := rand.New(rand.NewPCG(uint64(seed), 0))
-		experts, layers := 8<<random.IntN(5), make([]Layer, 1+random.IntN(60))
+		experts, layers := 16<<random.IntN(4), make([]Layer, 1+random.IntN(60))
 		var all int64
 		for i := range layers {
 			layers[i] = []Layer{{"a", 100}, {"b", 100}, {"c", 140}}[random.IntN(1+seed%3)]

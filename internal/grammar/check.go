@@ -16,51 +16,63 @@ import (
 // repetitions in memory, and follows every way of reading the text without sharing work.
 const (
 	maxBytes    = 2 << 20
-	maxNesting  = 64      // groups inside groups
-	maxRepeat   = 2000    // llama.cpp's own bound on {m,n}
-	maxElements = 500_000 // after expansion
-	maxDescent  = 1024    // rules entered without consuming a character
-	maxFanOut   = 16_384  // steps taken without consuming a character
-	maxSurvey   = 1 << 24 // the sum of all rules' fan-outs, which llama.cpp walks at load
-	maxStacks   = 4096    // readings of the text that are open at once
-	maxReadings = 512     // of those, the ones that wait at one place in the grammar
+	maxNesting  = 64        // groups inside groups
+	maxRepeat   = 2000      // llama.cpp's own bound on {m,n}
+	maxElements = 500_000   // after expansion
+	maxCopied   = 2_000_000 // elements over all the choices of a request
+	maxDescent  = 1024      // rules entered without consuming a character
+	maxFanOut   = 16_384    // steps taken without consuming a character
+	maxSurvey   = 1 << 24   // the sum of all rules' fan-outs, which llama.cpp walks at load
+	maxStacks   = 4096      // readings of the text that are open at once
+	maxReadings = 512       // of those, the ones that wait at one place in the grammar
 
 	unbounded = math.MaxInt
 )
 
-var verdicts, _ = lru.New[[sha256.Size]byte, error](256)
+type verdict struct {
+	elements int
+	err      error
+}
+
+var verdicts, _ = lru.New[[sha256.Size]byte, verdict](256)
 
 // Check reports why a grammar must not reach llama.cpp, or nil if it may.
-func Check(gbnf string) error {
+func Check(gbnf string) error { return CheckCopies(gbnf, 1) }
+
+// CheckCopies is Check for a grammar that this many choices follow, each with a copy of its own.
+func CheckCopies(gbnf string, copies int) error {
 	if len(gbnf) > maxBytes {
 		return fmt.Errorf("the grammar has %d bytes, and the limit is %d; shorten it", len(gbnf), maxBytes)
 	}
 	key := sha256.Sum256([]byte(gbnf))
-	verdict, known := verdicts.Get(key)
+	v, known := verdicts.Get(key)
 	if !known {
-		verdict = check(gbnf)
-		verdicts.Add(key, verdict)
+		v.elements, v.err = check(gbnf)
+		verdicts.Add(key, v)
 	}
-	return verdict
+	if v.err == nil && v.elements*copies > maxCopied {
+		return fmt.Errorf("the grammar expands to %d elements for each of %d choices, and the limit is %d in all; ask for fewer", v.elements, copies, maxCopied)
+	}
+	return v.err
 }
 
-func check(gbnf string) error {
+func check(gbnf string) (elements int, err error) {
 	if strings.ContainsRune(gbnf, 0) || !utf8.ValidString(gbnf) {
-		return errors.New("the grammar holds a NUL byte or is not UTF-8")
+		return 0, errors.New("the grammar holds a NUL byte or is not UTF-8")
 	}
 	p, err := parse(gbnf)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if _, ok := p.ids["root"]; !ok {
-		return errors.New(`the grammar has no rule named "root"`)
+		return 0, errors.New(`the grammar has no rule named "root"`)
 	}
 	for _, step := range []func(*program) error{checkDefined, checkFanOut, checkFinite, checkAmbiguity} {
 		if err := step(p); err != nil {
-			return err
+			return 0, err
 		}
 	}
-	return nil
+	return p.elements, nil
 }
 
 // ruleError blames one rule, so that a Builder can name the part of a schema behind it.

@@ -123,3 +123,10 @@ func FuzzCheck(f *testing.F) {
 		}
 	})
 }
+
+func TestCopiesOfAGrammarAreBounded(t *testing.T) {
+	large := `root ::= "` + strings.Repeat("a", 200) + `"{2000}`
+	if one, many := CheckCopies(large, 1), CheckCopies(large, 128); one != nil || many == nil || !strings.Contains(many.Error(), "128 choices") {
+		t.Errorf("one copy: %v; many: %v", one, many)
+	}
+}

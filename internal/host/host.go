@@ -63,6 +63,24 @@ func (h *Host) Acquire(ctx context.Context, name string) (e *engine.Engine, reso
 	return used.engine, used.model.Name, sync.OnceFunc(func() { h.release(used) }), nil
 }
 
+// Describe says what a name stands for, without loading it.
+func (h *Host) Describe(name string) (info engine.Info, resolved string, err error) {
+	if e := h.Loaded()[name]; e != nil {
+		return e.Info(), name, nil
+	}
+	model, err := h.find(name)
+	if err != nil {
+		return info, "", err
+	}
+	if e := h.Loaded()[model.Name]; e != nil {
+		return e.Info(), model.Name, nil
+	}
+	c := h.config.Engine
+	c.Path = model.Path
+	info, err = engine.Inspect(c)
+	return info, model.Name, err
+}
+
 // use takes the loaded model that matches, if there is one that is staying.
 func (h *Host) use(matches func(store.Model) bool) *entry {
 	h.mu.Lock()

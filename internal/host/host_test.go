@@ -191,3 +191,17 @@ func TestRequestsForSeveralModelsAtOnce(t *testing.T) {
 	}
 	clients.Wait()
 }
+
+func TestDescribingLoadsNothing(t *testing.T) {
+	h := newHost(t, 1)
+	described, name, err := h.Describe("test/a")
+	checkLoaded(t, h)
+	e, release := hold(t, h, name)
+	defer release()
+	if info := e.Info(); err != nil || described.Context != info.Context || described.ChatTemplate != info.ChatTemplate || described.Embedding != info.Embedding {
+		t.Errorf("described as %+v, %v; loaded as %+v", described, err, info)
+	}
+	if _, _, err := h.Describe("test/z"); !errors.Is(err, server.ErrUnknownModel) {
+		t.Errorf("an unknown name gave %v", err)
+	}
+}

@@ -184,6 +184,7 @@ const char *ggml_backend_reg_name(struct ggml_backend_reg *);
 enum ggml_status ggml_backend_tensor_alloc(struct ggml_backend_buffer *, struct ggml_tensor *, void *);
 void ggml_backend_tensor_get(const struct ggml_tensor *, void *, size_t, size_t);
 void ggml_backend_tensor_set(struct ggml_tensor *, const void *, size_t, size_t);
+void ggml_backend_unload(struct ggml_backend_reg *);
 int ggml_cpu_has_avx2(void);
 int ggml_cpu_has_dotprod(void);
 const struct ggml_type_traits_cpu *ggml_get_type_traits_cpu(enum ggml_type);

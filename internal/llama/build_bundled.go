@@ -42,7 +42,7 @@ func loadModules() {
 		}
 		text := C.CString(path)
 		defer C.free(unsafe.Pointer(text))
-		if C.ggml_backend_load(text) == nil {
+		if !C.sluice_load_module(text) {
 			slog.Warn("the CUDA back end did not load; check the NVIDIA driver", "file", path, "cause", complaint())
 		}
 		return

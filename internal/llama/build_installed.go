@@ -5,7 +5,6 @@ package llama
 /*
 #cgo pkg-config: llama
 #cgo CPPFLAGS: -DSLUICE_LIBLLAMA
-#cgo linux LDFLAGS: -ldl
 #include "shim.h"
 #ifndef SLUICE_HEADER_BYTES
 #define SLUICE_HEADER_BYTES 0
@@ -63,7 +62,7 @@ func Supports(architecture string) bool {
 	if w, err := gguf.NewWriter(file, []gguf.KV{{Key: "general.architecture", Value: architecture}}, nil); err != nil || w.Close() != nil {
 		return true
 	}
-	model, err := Load([]string{file.Name()}, ModelOptions{})
+	model, err := Load([]string{file.Name()}, ModelOptions{Plain: true})
 	if err == nil {
 		model.Close()
 	}

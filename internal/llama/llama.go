@@ -3,6 +3,7 @@ package llama
 
 /*
 #cgo CXXFLAGS: -std=c++17 -Wall
+#cgo linux LDFLAGS: -ldl
 #cgo CPPFLAGS: -I${SRCDIR}/../kernels
 #include "shim.h"
 #include "kernels.h"

@@ -4,6 +4,7 @@
 #include "layout.h"
 
 #include <cmath>
+#include <dlfcn.h>
 #include <exception>
 
 using namespace sluice;
@@ -19,6 +20,9 @@ template <typename Result, typename Call> Result guarded(Result failure, Call ca
     }
 }
 
+void log_line(ggml_log_level level, const char *text, void *) { sluiceLog(level, const_cast<char *>(text)); }
+void aborting(const char *cause) { sluiceAborting(const_cast<char *>(cause)); }
+
 // How long ggml's threads spin for the next graph, in units of about 2 ms: past sampling, but not far into idleness.
 constexpr uint32_t spin_level = 3;
 
@@ -28,8 +32,8 @@ sluice_runtime::sluice_runtime() : experts(std::make_unique<Experts>(*this)) {}
 sluice_runtime::~sluice_runtime() = default;
 
 bool sluice_init(void) {
-    llama_log_set([](ggml_log_level level, const char *text, void *) { sluiceLog(level, const_cast<char *>(text)); }, nullptr);
-    ggml_set_abort_callback([](const char *cause) { sluiceAborting(const_cast<char *>(cause)); });
+    llama_log_set(log_line, nullptr);
+    ggml_set_abort_callback(aborting);
     if (!start_llama() || !layout.find()) {
         return false;
     }
@@ -38,10 +42,29 @@ bool sluice_init(void) {
     return true;
 }
 
+bool sluice_load_module(const char *path) {
+    // A module has a ggml of its own, which logs and aborts by itself unless it is told otherwise.
+    if (void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL)) {
+        if (auto set = reinterpret_cast<decltype(&llama_log_set)>(dlsym(module, "ggml_log_set"))) {
+            set(log_line, nullptr);
+        }
+        if (auto set = reinterpret_cast<decltype(&ggml_set_abort_callback)>(dlsym(module, "ggml_set_abort_callback"))) {
+            set(aborting);
+        }
+        return ggml_backend_load(path) != nullptr;
+    }
+    log_line(GGML_LOG_LEVEL_ERROR, dlerror(), nullptr);
+    return false;
+}
+
 bool sluice_vectorized(void) { return cpu.has_avx2() || cpu.has_dotprod(); }
 double sluice_exp_sum(int count, float *weights, const float *logits, float top) { return cpu.exp_sum(count, weights, logits, top); }
 
 sluice_runtime *sluice_new(uintptr_t handle, bool plain, bool kernels) {
+    // BLAS would take large products from the kernels, and keep their weights in F32 outside the memory plan.
+    if (ggml_backend_reg *blas = ggml_backend_reg_by_name("BLAS"); blas && !plain) {
+        ggml_backend_unload(blas);
+    }
     auto *runtime = new Runtime;
     runtime->handle = handle;
     runtime->plain = plain;
@@ -153,7 +176,10 @@ int32_t sluice_decode(Runtime *runtime, llama_batch batch, bool embeddings) {
     Entered scope(runtime);
     runtime->failed = false;
     llama_set_embeddings(runtime->context, embeddings);
-    const int32_t code = guarded(-3, [&] { return llama_decode(runtime->context, batch); });
+    const int32_t code = guarded(-4, [&] { return llama_decode(runtime->context, batch); });
+    if (code == -3 && runtime->placement.layers > 0) {
+        aborting("a device failed to compute, and would fail from now on");
+    }
     // A device's batch that was cut short at a stop looks finished to llama.cpp.
     return code != 0 ? code : runtime->closing ? 2 : runtime->failed ? -3 : 0;
 }

@@ -44,6 +44,7 @@ struct sluice_bank {
 
 // Returns false if this llama.cpp is not laid out in a way that Sluice can find its way in.
 bool sluice_init(void);
+bool sluice_load_module(const char *path);
 bool sluice_vectorized(void);
 double sluice_exp_sum(int count, float *weights, const float *logits, float top);
 

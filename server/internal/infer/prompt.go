@@ -108,6 +108,13 @@ func (m *Model) Render(ctx context.Context, c chat.Conversation) (*chat.Rendered
 	); err != nil {
 		return nil, engine.Prompt{}, err
 	}
+	size := 0
+	for _, message := range c.Messages {
+		size += len(message.Content)
+	}
+	if err := m.checkSize(size); err != nil {
+		return nil, engine.Prompt{}, err
+	}
 	template, err := m.template()
 	if err != nil {
 		return nil, engine.Prompt{}, err

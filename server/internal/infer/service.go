@@ -31,9 +31,10 @@ type Listing struct {
 
 // Config connects a Service to the models.
 type Config struct {
-	Acquire func(ctx context.Context, name string) (e *engine.Engine, resolved string, release func(), err error)
-	List    func() []Listing
-	Loaded  func() map[string]*engine.Engine
+	Acquire  func(ctx context.Context, name string) (e *engine.Engine, resolved string, release func(), err error)
+	Describe func(name string) (info engine.Info, resolved string, err error)
+	List     func() []Listing
+	Loaded   func() map[string]*engine.Engine
 	// ChatTemplate and ToolFormat override the model's own.
 	ChatTemplate, ToolFormat string
 	// KeepAlive is how often a silent stream gets a KeepAlive event.

@@ -3,6 +3,7 @@ package ollama
 import (
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -51,7 +52,7 @@ func (a API) Running(w http.ResponseWriter, _ *http.Request) error {
 	return wire.Reply(w, wire.Object{"models": models})
 }
 
-// Show serves POST /api/show, which loads the model.
+// Show serves POST /api/show.
 func (a API) Show(w http.ResponseWriter, r *http.Request) error {
 	var body struct {
 		Model string `json:"model"`
@@ -60,18 +61,20 @@ func (a API) Show(w http.ResponseWriter, r *http.Request) error {
 	if err := wire.Decode(r, &body); err != nil {
 		return err
 	}
-	model, err := a.Model(r.Context(), modelName(cmp.Or(body.Model, body.Name)))
-	if err != nil {
+	asked := modelName(cmp.Or(body.Model, body.Name))
+	info, name, err := a.Describe(asked)
+	if errors.Is(err, infer.ErrUnknownModel) {
+		return a.UnknownModel(asked)
+	} else if err != nil {
 		return err
 	}
-	defer model.Release()
-	info, template := model.Info(), model.TemplateSource()
+	template := cmp.Or(a.ChatTemplate, info.ChatTemplate)
 	capabilities := []string{"completion", "tools"}
 	if strings.Contains(template, "think") || strings.Contains(template, "reasoning") {
 		capabilities = append(capabilities, "thinking")
 	}
 	return wire.Reply(w, wire.Object{
-		"modified_at": a.listing(model.Name).Modified.UTC(), "template": template, "modelfile": "", "parameters": "",
+		"modified_at": a.listing(name).Modified.UTC(), "template": template, "modelfile": "", "parameters": "",
 		"details": details(info), "capabilities": capabilities,
 		"model_info": wire.Object{
 			"general.architecture":                  info.Architecture,

@@ -2,7 +2,9 @@
 package ollama
 
 import (
+	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"sluice/server/internal/infer"
@@ -42,6 +44,12 @@ type translator interface {
 func (a API) generate(w http.ResponseWriter, r *http.Request, body translator, shared *generation, put func(*line, message)) error {
 	if err := wire.Decode(r, body); err != nil {
 		return err
+	}
+	if body.empty() && slices.Contains([]string{"0", "0s"}, fmt.Sprint(shared.KeepAlive)) {
+		// Models go when their memory is needed, so a request to unload one only must not load it.
+		l := line{Model: shared.Model, CreatedAt: time.Now().UTC(), Done: true, DoneReason: "unload"}
+		put(&l, message{Role: "assistant"})
+		return wire.Reply(w, l)
 	}
 	if body.empty() {
 		return a.load(w, r, shared.Model, put)

@@ -26,6 +26,7 @@ type generation struct {
 	Logprobs    bool                 `json:"logprobs"`
 	TopLogprobs int                  `json:"top_logprobs"`
 	CachePrompt *bool                `json:"cache_prompt"`
+	KeepAlive   any                  `json:"keep_alive"`
 	Kwargs      wire.Raw             `json:"chat_template_kwargs"`
 }
 

@@ -53,8 +53,15 @@ func (a API) Completions(w http.ResponseWriter, r *http.Request) error {
 	texts := make(completionTexts, len(run.Choices))
 	if body.Echo {
 		n := len(run.Choices) / len(body.Prompt)
+		echoed := 0
 		for i := range texts {
-			texts[i].echo = run.Model.Spell(body.Prompt[i/n])
+			if texts[i].echo = texts[i-i%n].echo; i%n == 0 {
+				texts[i].echo = run.Model.Spell(body.Prompt[i/n])
+			}
+			echoed += len(texts[i].echo)
+		}
+		if err := wire.Limit("echo", echoed, wire.MaxBodyBytes, "bytes over all choices"); err != nil {
+			return err
 		}
 	}
 	return answer(w, &body.generation, run, shape[completionChoice]{

@@ -43,6 +43,8 @@ func readBody(r *http.Request) ([]byte, error) {
 	}
 	body, err := io.ReadAll(io.LimitReader(r.Body, MaxBodyBytes+1))
 	switch {
+	case errors.Is(err, errOverBudget):
+		return nil, Errorf(http.StatusTooManyRequests, "queue_full", "requests in progress hold the limit of %d MiB of bodies; try again shortly", MaxHeldBytes>>20)
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, Errorf(http.StatusRequestTimeout, "timeout", "the body arrived too slowly")
 	case err != nil:

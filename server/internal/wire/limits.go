@@ -5,8 +5,9 @@ import "fmt"
 // The limits on one request. docs/api.md states them.
 const (
 	MaxBodyBytes   = 16 << 20
-	MaxDepth       = 128     // of JSON nesting
-	MaxValues      = 1 << 20 // in one body; bounds what decoding allocates
+	MaxHeldBytes   = 48 << 20 // of the bodies of all requests in progress
+	MaxDepth       = 128      // of JSON nesting
+	MaxValues      = 300_000  // in one body; bounds what decoding allocates
 	MaxMessages    = 10_000
 	MaxTools       = 512
 	MaxN           = 128
