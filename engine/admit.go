@@ -40,12 +40,13 @@ func (e *Engine) admit() {
 			return
 		case admitted:
 			e.waiting = slices.Delete(e.waiting, i, i+1)
-			if b.job.err != nil {
+			switch {
+			case b.job.err != nil:
 				e.end(b)
-			} else if b.remaining() == 0 {
+			case b.remaining() == 0:
 				e.complete(b)
 				i = 0
-			} else {
+			default:
 				e.running = append(e.running, b)
 			}
 		}

@@ -17,8 +17,10 @@ extern "C" {
 #endif
 
 enum ggml_type { GGML_TYPE_F32 = 0, GGML_TYPE_F16 = 1, GGML_TYPE_Q8_0 = 8, GGML_TYPE_I32 = 26, GGML_TYPE_COUNT = 40 };
-enum ggml_op { GGML_OP_NONE = 0, GGML_OP_ADD_ID = 3, GGML_OP_MUL_MAT = 29, GGML_OP_MUL_MAT_ID = 30, GGML_OP_FLASH_ATTN_EXT = 73, GGML_OP_GLU = 94 };
+enum ggml_op { GGML_OP_NONE = 0, GGML_OP_ADD_ID = 3, GGML_OP_MUL = 7, GGML_OP_MUL_MAT = 29, GGML_OP_MUL_MAT_ID = 30,
+               GGML_OP_ARGSORT = 68, GGML_OP_FLASH_ATTN_EXT = 73, GGML_OP_GLU = 94 };
 enum ggml_glu_op { GGML_GLU_OP_SWIGLU = 2, GGML_GLU_OP_SWIGLU_OAI = 3 };
+enum ggml_sort_order { GGML_SORT_ORDER_DESC = 1 };
 enum ggml_status { GGML_STATUS_ALLOC_FAILED = -2, GGML_STATUS_SUCCESS = 0 };
 enum ggml_log_level { GGML_LOG_LEVEL_ERROR = 4, GGML_LOG_LEVEL_CONT = 5 };
 enum ggml_backend_buffer_usage { GGML_BACKEND_BUFFER_USAGE_WEIGHTS = 1, GGML_BACKEND_BUFFER_USAGE_COMPUTE = 2 };

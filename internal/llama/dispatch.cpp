@@ -33,7 +33,7 @@ class Operations : public ggml::cpu::extra_buffer_type, public ggml::cpu::tensor
 
     tensor_traits *get_tensor_traits(const ggml_tensor *op) override {
         bool ours = op->op == GGML_OP_MUL_MAT || op->op == GGML_OP_MUL_MAT_ID || op->op == GGML_OP_FLASH_ATTN_EXT ||
-                    (op->extra && (op->op == GGML_OP_ADD_ID || op->op == GGML_OP_GLU));
+                    op->op == GGML_OP_ARGSORT || op->op == GGML_OP_MUL || (op->extra && (op->op == GGML_OP_ADD_ID || op->op == GGML_OP_GLU));
         return ours ? this : nullptr;
     }
 
@@ -55,6 +55,10 @@ class Operations : public ggml::cpu::extra_buffer_type, public ggml::cpu::tensor
             return compute_dense(*runtime, params->ith, op);
         case GGML_OP_FLASH_ATTN_EXT:
             return compute_attention(*runtime, params->ith, op);
+        case GGML_OP_ARGSORT:
+            return runtime->kernels && compute_ranking(*params, op);
+        case GGML_OP_MUL:
+            return runtime->kernels && compute_weighting(*params, op);
         default:
             return runtime->experts->compute(params->ith, op);
         }

@@ -63,6 +63,7 @@ class Experts {
     bool fuse(ggml_tensor *down, Pass &pass) const;
     void reserve(const Pass &pass);
     void open(int thread, const Pass &pass);
+    bool guesses_early(const Pass &pass) const;
     void route(const Pass &pass);
     void run(int thread, const Pass &pass);
     void tend(const Pass &pass);
@@ -87,7 +88,8 @@ class Experts {
     std::vector<Job> jobs;
     std::vector<Task> tasks;
     int needed = 0, arrived = 0, finished = 0;
-    bool guessing = false;
+    // Go wants guesses in this layer, and did in the last; and this layer's has yet to reach it.
+    bool guess_wanted = false, guess_was_wanted = false, guessing = false;
     alignas(128) std::atomic<size_t> claimed{0};
     alignas(128) std::atomic<size_t> published{0};
     std::atomic<bool> sealed{false};

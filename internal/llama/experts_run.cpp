@@ -94,9 +94,19 @@ void Experts::open(int thread, const Pass &pass) {
         prepare(multiplier_for(pass.down), down.inputs, x->ne[1]);
     }
     if (!pass.repeat && layer_of(pass).lookahead.width == x->ne[0]) {
-        prepare(Multiplier(GGML_TYPE_Q8_0, x->ne[0], runtime.kernels), guess.inputs, 1);
+        const Multiplier multiplier(GGML_TYPE_Q8_0, x->ne[0], runtime.kernels);
+        prepare(multiplier, guess.inputs, 1);
+        if (guesses_early(pass) && thread == runtime.threads - 1) {
+            Worker &worker = runtime.workers[thread];
+            worker.inputs[0] = guess.inputs.as();
+            worker.outputs[0] = scores.as<float>();
+            multiplier.multiply(layer_of(pass).lookahead.weights.data(), 0, pass.down->src[0]->ne[2], worker.inputs, worker.outputs, 1, worker.scratch.as());
+        }
     }
 }
+
+// For a lone token, a thread that would wait for the routing runs the lookahead router instead.
+bool Experts::guesses_early(const Pass &pass) const { return guess_was_wanted && pass.down->ne[2] == 1; }
 
 // Sorts the lookups by expert, tells Go, and publishes what can start at once.
 void Experts::route(const Pass &pass) {
@@ -124,9 +134,10 @@ void Experts::route(const Pass &pass) {
 
     int bits = sluiceRoute(runtime.handle, pooled(pass.down)->layer, ids.data(), used * tokens, pass.repeat);
     runtime.answer(bits);
+    guess_wanted = bits & SLUICE_WANTS_GUESS;
     guessing = (bits & SLUICE_WANTS_GUESS) && !pass.repeat && layer_of(pass).lookahead.width == x->ne[0];
     size_t count = 0;
-    if (guessing) {
+    if (guessing && !guesses_early(pass)) {
         guess.multiplier = Multiplier(GGML_TYPE_Q8_0, x->ne[0], runtime.kernels);
         for (int64_t first = 0; first < tokens; first += guess_block) {
             tasks[count++] = {Stage::guess, 0, int32_t(first), int32_t(std::min(guess_block, tokens - first))};
@@ -196,6 +207,12 @@ void Experts::tend(const Pass &pass) {
 
 void Experts::run(int thread, const Pass &pass) {
     Worker &worker = runtime.workers[thread];
+    if (thread == 0) {
+        guess_was_wanted = guess_wanted;
+        if (guessing) {
+            tend(pass);
+        }
+    }
     for (;;) {
         const size_t index = claimed.fetch_add(1, std::memory_order_relaxed);
         for (int spins = 0; index >= published.load(std::memory_order_acquire); relax(spins)) {

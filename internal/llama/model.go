@@ -81,7 +81,8 @@ func Load(paths []string, options ModelOptions) (*Model, error) {
 	defer C.free(unsafe.Pointer(placement.pooled))
 	defer C.free(unsafe.Pointer(placement.on_cpu))
 	_ = complaint()
-	if m.model = C.sluice_load(m.runtime, &texts[0], C.size_t(len(texts)), &placement); m.model == nil {
+	m.model = C.sluice_load(m.runtime, &texts[0], C.size_t(len(texts)), placement)
+	if m.model == nil {
 		m.Close()
 		return nil, complaint()
 	}

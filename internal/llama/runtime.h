@@ -147,5 +147,7 @@ void forget_threads(Runtime *);
 bool plan_dense(Runtime &, const ggml_tensor *op);
 bool compute_dense(Runtime &, int thread, ggml_tensor *op);
 bool compute_attention(Runtime &, int thread, ggml_tensor *op);
+bool compute_ranking(const ggml_compute_params &, ggml_tensor *op);
+bool compute_weighting(const ggml_compute_params &, ggml_tensor *op);
 
 }

@@ -77,21 +77,21 @@ void sluice_add_expert_tensor(Runtime *runtime, const char *name, int layer, int
     runtime->experts->add_layer(layer);
 }
 
-llama_model *sluice_load(Runtime *runtime, const char **paths, size_t count, sluice_placement *placement) {
+llama_model *sluice_load(Runtime *runtime, const char **paths, size_t count, sluice_placement placement) {
     Entered scope(runtime);
     // The model keeps pointers into its parameters.
-    runtime->placement = *placement;
+    runtime->placement = placement;
     llama_model_tensor_buft_override *next = runtime->overrides;
-    if (placement->pooled) {
-        *next++ = {placement->pooled, expert_buffer_type()};
+    if (placement.pooled) {
+        *next++ = {placement.pooled, expert_buffer_type()};
     }
-    if (placement->on_cpu) {
-        *next++ = {placement->on_cpu, ggml_backend_cpu_buffer_type()};
+    if (placement.on_cpu) {
+        *next++ = {placement.on_cpu, ggml_backend_cpu_buffer_type()};
     }
     llama_model_params params = llama_model_default_params();
     params.devices = runtime->placement.devices;
     params.tensor_split = runtime->placement.shares;
-    params.n_gpu_layers = placement->layers;
+    params.n_gpu_layers = placement.layers;
     params.progress_callback = [](float, void *) { return true; };
     params.use_extra_bufts = false;
     params.tensor_buft_overrides = runtime->overrides;

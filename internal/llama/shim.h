@@ -51,7 +51,7 @@ double sluice_exp_sum(int count, float *weights, const float *logits, float top)
 // A plain runtime leaves everything to llama.cpp. Any other needs its expert tensors named before loading.
 sluice_runtime *sluice_new(uintptr_t handle, bool plain, bool kernels);
 void sluice_add_expert_tensor(sluice_runtime *, const char *name, int layer, int part);
-struct llama_model *sluice_load(sluice_runtime *, const char **paths, size_t count, struct sluice_placement *);
+struct llama_model *sluice_load(sluice_runtime *, const char **paths, size_t count, struct sluice_placement);
 
 // Has a device compute the experts, in batches of at most this many lookups a layer. Each of their tensors must
 // then be placed, at an offset within a slot of host memory, before sluice_start.
