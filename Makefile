@@ -50,7 +50,7 @@ test: ## needs no network but Go modules
 	go test -tags "$(TAGS)" $(or $(TESTS),./...)
 
 race:
-	go test -race -short ./engine ./moe ./kvcache ./server/... ./internal/host ./internal/dashboard
+	go test -tags "$(TAGS)" -race -short ./engine ./moe ./kvcache ./server/... ./internal/host ./internal/dashboard
 
 lint:
 	go vet -tags "$(TAGS)" $(or $(LINTED),./...)

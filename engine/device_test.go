@@ -49,9 +49,11 @@ func TestADevicePoolNeverChangesAnAnswer(t *testing.T) {
 		for _, kind := range runnable(synth.Qwen3MoE, synth.Mixed, synth.GPTOSS, synth.Shared, synth.Hybrid) {
 			t.Run(string(kind), func(t *testing.T) {
 				c := c
+				c.Path = steadyModel(kind)
+				r := ask(6, text(1, 40))
+				checkClose(t, "the device", run(t, open(t, c), r).choices[0], run(t, open(t, Config{Path: c.Path}), r).choices[0])
 				c.Path = model(kind)
 				want := workload(t, c)
-				checkClose(t, "the device", want[0].choices[0], workload(t, Config{Path: c.Path})[0].choices[0])
 				for i, slots := range []int{1, 9} {
 					store := &faultyStore{random: rand.New(rand.NewPCG(uint64(i), 2))}
 					c.ExpertSlots, c.ExpertPredictor, c.ReadDepth, c.wrapStore = slots, moe.Predictors()[i], 1+7*i, store.wrap

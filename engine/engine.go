@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"strings"
 	"sync"
 
 	"sluice/internal/llama"
@@ -108,6 +109,10 @@ func (e *Engine) load(file *loader.Model) (err error) {
 	options := e.plan.modelOptions()
 	contextOptions := llama.ContextOptions{
 		Cells: e.plan.cells, Batch: c.Batch, Sequences: e.plan.sequences, Threads: c.Threads, QuantizeState: c.KVType == "q8_0",
+	}
+	// Mesa's software device takes minutes to compile each flash attention shader.
+	if d := e.plan.placement.device; d != nil {
+		contextOptions.PlainAttention = strings.HasPrefix(d.Description, "llvmpipe")
 	}
 	stopPopulating := func() {}
 	if !c.Plain && len(e.plan.shape.layers) > 0 {

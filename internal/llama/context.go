@@ -20,7 +20,9 @@ type ContextOptions struct {
 	Cells, Batch, Sequences, Threads int
 	// QuantizeState keeps keys and values in Q8_0, not F16.
 	QuantizeState bool
-	Experts       ExpertSource
+	// PlainAttention turns flash attention off.
+	PlainAttention bool
+	Experts        ExpertSource
 }
 
 // Context holds the state of sequences and computes batches. One goroutine owns it; Model.Close frees it.
@@ -54,6 +56,9 @@ func (m *Model) NewContext(o ContextOptions) (*Context, error) {
 	params.kv_unified, params.swa_full, params.op_offload, params.no_perf = true, false, false, true
 	if o.QuantizeState {
 		params.type_k, params.type_v = C.GGML_TYPE_Q8_0, C.GGML_TYPE_Q8_0
+	}
+	if o.PlainAttention {
+		params.flash_attn_type = 0
 	}
 	m.experts = o.Experts
 	tune(m.attends)

@@ -94,5 +94,5 @@ def page(browser: Browser) -> Iterator[Page]:
         opened.on("pageerror", lambda error: problems.append(str(error)))
         opened.on("console", lambda message: problems.append(message.text))
         yield opened
-    # Some tests make requests fail, and Chromium logs each.
-    assert [text for text in problems if not text.startswith("Failed to load resource")] == []
+    # Some tests make requests fail or read the canvas, and Chromium remarks on both.
+    assert [text for text in problems if not text.startswith(("Failed to load resource", "Canvas2D: Multiple readback"))] == []
