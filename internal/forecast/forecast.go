@@ -30,11 +30,11 @@ var missRates = []struct{ resident, missed float64 }{
 // Fitted to the replay model on the machine of docs/performance.md.
 const (
 	// memoryEfficiency is the share of memory bandwidth that decoding reaches.
-	memoryEfficiency = 0.75
+	memoryEfficiency = 0.58
 	// storageEfficiency allows for wrong guesses and for reads that come few at a time.
-	storageEfficiency = 0.7
+	storageEfficiency = 0.65
 	// unhidden is the share of the shorter of compute and reading that fails to overlap with the longer.
-	unhidden = 0.5
+	unhidden = 0.75
 )
 
 // Decode estimates a plan on a machine.
@@ -58,13 +58,13 @@ func missRate(resident float64) float64 {
 	return 0
 }
 
-// Measure times this machine for about two seconds. Storage is timed on the file at path if that is
+// Measure times this machine for a few seconds. Storage is timed on the file at path if that is
 // large enough, and otherwise on a temporary file in dir.
 func Measure(threads int, path, dir string) (m Machine, err error) {
 	const probeBytes = 128 << 20
 	m.Memory = machine.MemoryBandwidth(threads)
 	if info, err := os.Stat(path); err == nil && info.Size() >= probeBytes {
-		m.Storage, err = machine.ReadBandwidth(path)
+		m.Storage, err = storageSpeed(path)
 		return m, err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -87,6 +87,18 @@ func Measure(threads int, path, dir string) (m Machine, err error) {
 	if err := probe.Sync(); err != nil {
 		return m, err
 	}
-	m.Storage, err = machine.ReadBandwidth(probe.Name())
+	m.Storage, err = storageSpeed(probe.Name())
 	return m, err
+}
+
+// storageSpeed is the best of a few tries, since one hiccup would spoil every estimate.
+func storageSpeed(path string) (best float64, err error) {
+	for range 3 {
+		speed, err := machine.ReadBandwidth(path)
+		if err != nil {
+			return 0, err
+		}
+		best = max(best, speed)
+	}
+	return best, nil
 }
