@@ -26,7 +26,7 @@ type SoakReport struct {
 	Version int `json:"version"`
 	// Requests counts those that were made, by kind.
 	Requests map[string]int `json:"requests"`
-	// Mistakes are wrong answers that the model also gives with full prefill.
+	// Mistakes are wrong answers of which the model is unsure, or wrong, with full prefill too.
 	Mistakes int `json:"model_mistakes"`
 	// Faults are failed requests and crossed answers, of which the first few are in Examples.
 	Faults   int      `json:"faults"`

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -59,65 +60,79 @@ func (c *soakClient) check(ctx context.Context, kind string) (mistaken bool, err
 		return false, c.hangUp(ctx)
 	}
 	answers, err := c.ask(ctx, kind, true)
-	wrong := slices.IndexFunc(answers, func(answer string) bool { return answer != c.own })
+	wrong := slices.IndexFunc(answers, func(a answer) bool { return a.word != c.own })
 	if err != nil || wrong < 0 {
 		return false, err
 	}
 	alone, err := c.ask(ctx, kind, false)
-	if err == nil && alone[0] == c.own {
-		err = fmt.Errorf("the client whose word is %q was told %q, but not with full prefill", c.own, answers[wrong])
+	if err == nil && alone[0].word == c.own && alone[0].chance >= sure {
+		err = fmt.Errorf("the client whose word is %q was told %q; full prefill gives its own a chance of %.2f", c.own, answers[wrong].word, alone[0].chance)
 	}
 	return err == nil, err
 }
 
+type answer struct {
+	word   string
+	chance float64
+}
+
+// sure is a chance that rounding does not overturn.
+const sure = 0.6
+
 const (
 	soakSystem = "You keep one code word for each user, and repeat it when you are asked."
-	soakLead   = "Your code word is"
+	// Without the quote, a small model is nearly as likely to go on with "a", which the grammar then makes "apple".
+	soakLead = "Your code word is '"
 )
 
 func (c *soakClient) messages() []client.Object {
 	say := func(role, content string) client.Object { return client.Object{"role": role, "content": content} }
-	list := []client.Object{say("system", soakSystem), say("user", c.secret()), say("assistant", soakLead+" "+c.own+".")}
+	list := []client.Object{say("system", soakSystem), say("user", c.secret()), say("assistant", soakLead+c.own+"'.")}
 	for _, note := range c.notes {
 		list = append(list, say("user", note), say("assistant", "Noted."))
 	}
 	return append(list, say("user", "What is my code word?"))
 }
 
-func (c *soakClient) secret() string { return "My code word is " + c.own + "." }
+func (c *soakClient) secret() string { return "My code word is '" + c.own + "'." }
 
 // ask returns at least one answer, or an error.
-func (c *soakClient) ask(ctx context.Context, kind string, shared bool) ([]string, error) {
+func (c *soakClient) ask(ctx context.Context, kind string, shared bool) ([]answer, error) {
 	if kind == soakScore {
 		return c.score(ctx, shared)
 	}
 	n := map[string]int{soakChat: 1, soakFork: 3}[kind]
-	answers, err := c.Choices(ctx, client.Object{
-		"messages": c.messages(), "n": n, "temperature": 0, "cache_prompt": shared,
-		"grammar": `root ::= "` + soakLead + ` " ("` + strings.Join(c.words, `" | "`) + `")`,
+	choices, err := c.Choices(ctx, client.Object{
+		"messages": c.messages(), "n": n, "temperature": 0, "logprobs": true, "cache_prompt": shared,
+		"grammar": `root ::= "` + soakLead + `" ("` + strings.Join(c.words, `" | "`) + `")`,
 	})
-	if err == nil && len(answers) != n {
-		err = fmt.Errorf("%d choices came for %d", len(answers), n)
+	if err == nil && len(choices) != n {
+		err = fmt.Errorf("%d choices came for %d", len(choices), n)
 	}
-	for i := range answers {
-		answers[i] = strings.TrimPrefix(answers[i], soakLead+" ")
+	var answers []answer
+	for _, choice := range choices {
+		answers = append(answers, answer{strings.TrimPrefix(choice.Message.Content, soakLead), choice.ChanceAfter(len(soakLead))})
 	}
 	return answers, err
 }
 
-func (c *soakClient) score(ctx context.Context, shared bool) ([]string, error) {
+func (c *soakClient) score(ctx context.Context, shared bool) ([]answer, error) {
 	// Full prefill costs a context for each candidate, so only a few neighbours stand against the right one.
 	at := slices.Index(c.words, c.own)
-	question := client.Question{Prompt: "\nMy code word is"}
+	question := client.Question{Prompt: "\nMy code word is '"}
 	for i := range min(4, len(c.words)) {
-		question.Candidates = append(question.Candidates, " "+c.words[(at+i)%len(c.words)]+".")
+		question.Candidates = append(question.Candidates, c.words[(at+i)%len(c.words)]+"'.")
 	}
 	text := strings.Join(slices.Concat([]string{soakSystem, c.secret()}, c.notes), "\n")
 	scores, err := c.Score(ctx, text, []client.Question{question}, shared)
 	if err != nil {
 		return nil, err
 	}
-	return []string{strings.Trim(question.Candidates[slices.Index(scores.Logprobs, slices.Max(scores.Logprobs))], " .")}, nil
+	best, total := slices.Max(scores.Logprobs), 0.0
+	for _, logprob := range scores.Logprobs {
+		total += math.Exp(logprob - best)
+	}
+	return []answer{{strings.Trim(question.Candidates[slices.Index(scores.Logprobs, best)], "'."), 1 / total}}, nil
 }
 
 // hangUp leaves in the queue, in prefill or in the middle of a reply.
