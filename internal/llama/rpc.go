@@ -10,11 +10,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os/signal"
+	"syscall"
 	"time"
 	"unsafe"
 )
 
-// CheckRPC returns an error if this build cannot reach other machines.
+// CheckRPC returns an error if this build cannot reach other machines, and otherwise prepares for that.
 func CheckRPC() error {
 	if err := initialize(); err != nil {
 		return err
@@ -24,6 +26,8 @@ func CheckRPC() error {
 	if C.ggml_backend_reg_by_name(name) == nil {
 		return errors.New("this build's llama.cpp has no RPC back end; install one built with -DGGML_RPC=ON, and run 'make libllama'")
 	}
+	// llama.cpp writes to its sockets from threads of its own, where a lost peer would kill the process without a word.
+	signal.Ignore(syscall.SIGPIPE)
 	return nil
 }
 
