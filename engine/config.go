@@ -150,3 +150,5 @@ func (c Config) Check() error {
 	}
 	return nil
 }
+
+func (c Config) ownKernels() bool { return !c.Plain && c.Kernels != "ggml" }

@@ -68,7 +68,7 @@ func newDiskTier(file *loader.Model, plan *Plan) (*diskTier, error) {
 		return nil, err
 	}
 	kernels := llama.Kernels()
-	if c.Plain || c.Kernels == "ggml" {
+	if !c.ownKernels() {
 		kernels = "ggml"
 	}
 	if d := plan.placement.device; d != nil {

@@ -174,7 +174,7 @@ func (e *Engine) describe(file *loader.Model) {
 	c := e.plan.config
 	e.info = e.plan.describe(file)
 	e.info.Embedding = e.context.Width
-	if !c.Plain && c.Kernels != "ggml" {
+	if c.ownKernels() {
 		e.info.Kernels = llama.Kernels()
 	}
 	if e.experts != nil {

@@ -133,7 +133,7 @@ func splitLayers(s shape, c Config) (shares []llama.Share, err error) {
 // modelOptions tells llama.cpp where everything but the pool goes.
 func (p *Plan) modelOptions() llama.ModelOptions {
 	c, place := p.config, p.placement
-	o := llama.ModelOptions{Plain: c.Plain, Kernels: !c.Plain && c.Kernels != "ggml", Shares: place.workers}
+	o := llama.ModelOptions{Plain: c.Plain, Kernels: c.ownKernels(), Shares: place.workers}
 	if place.device == nil || place.device.Kind == device.CPU {
 		return o
 	}

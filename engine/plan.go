@@ -85,11 +85,14 @@ func NewPlan(m *loader.Model, c Config) (p Plan, err error) {
 }
 
 func planOn(m *loader.Model, c Config, place placement) (Plan, error) {
-	c, err := c.withDefaults(readShape(m, 0))
+	s := readShape(m, 0)
+	c, err := c.withDefaults(s)
 	if err != nil {
 		return Plan{}, err
 	}
-	s := readShape(m, place.remoteLayers())
+	if remote := place.remoteLayers(); remote > 0 {
+		s = readShape(m, remote)
+	}
 	place.pooled = place.pooled && !c.Plain && len(s.layers) > 0
 	p := planFor(s, c, place, c.fullContext(s))
 	if d := p.Device; c.Plain && d != nil && !c.CPUExperts && d.Least+s.expertBytes > d.Budget {
