@@ -9,6 +9,8 @@ import { count, decimal, duration, facts, percent, plural } from "./format.js";
 
 // How far from the end the reader may be for the log to keep following, in pixels.
 const FOLLOW_WITHIN = 48;
+// Drawing lays out the whole reply, so once a token would freeze the page under a fast model.
+const DRAW_EVERY_MS = 50;
 
 const log = byId("log");
 const prompt = /** @type {HTMLTextAreaElement} */ (byId("prompt"));
@@ -21,13 +23,6 @@ let conversation = [];
 let running = null;
 let picked = false;
 
-/** @param {() => void} change */
-function following(change) {
-  const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < FOLLOW_WITHIN;
-  change();
-  if (atEnd) log.scrollTop = log.scrollHeight;
-}
-
 /** One of the model's messages, as it streams in. */
 class Reply {
   message = { role: "assistant", content: "", reasoning_content: "" };
@@ -36,24 +31,42 @@ class Reply {
   stats = element("p", "stats", "Waiting for the model");
   root = element("div", "message assistant", this.reasoning, this.answer, this.stats);
   truncated = false;
+  note = "";
+  drawPending = false;
 
   /** @param {Chunk} chunk */
   take({ choices, prompt_progress: progress, stats, usage }) {
     const { delta, finish_reason: finish } = choices?.[0] ?? {};
-    if (progress) setText(this.stats, `Reading the prompt: ${count(progress.processed)} of ${plural(progress.total, "token")}`);
+    if (progress) this.say(`Reading the prompt: ${count(progress.processed)} of ${plural(progress.total, "token")}`);
     if (delta?.content || delta?.reasoning_content) {
-      setText(this.reasoning, (this.message.reasoning_content += delta.reasoning_content ?? "").trim());
-      setText(this.answer, (this.message.content += delta.content ?? "").trim());
-      setText(this.stats, "");
+      this.message.reasoning_content += delta.reasoning_content ?? "";
+      this.message.content += delta.content ?? "";
+      this.say("");
     }
     this.truncated ||= finish === "length";
-    if (stats && usage) setText(this.stats, facts(summary(usage.completion_tokens, stats), this.truncated && "the context is full"));
+    if (stats && usage) this.say(facts(summary(usage.completion_tokens, stats), this.truncated && "the context is full"));
   }
 
   /** @param {unknown} error */
   fail(error) {
     this.stats.classList.add("error");
-    setText(this.stats, error instanceof Refusal ? `Failed: ${error.message}` : "The connection to the server was lost.");
+    this.say(error instanceof Refusal ? `Failed: ${error.message}` : "The connection to the server was lost.");
+  }
+
+  /** @param {string} note goes under the reply, at the next drawing */
+  say(note) {
+    this.note = note;
+    if (!this.drawPending) setTimeout(() => this.draw(), DRAW_EVERY_MS);
+    this.drawPending = true;
+  }
+
+  draw() {
+    this.drawPending = false;
+    const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < FOLLOW_WITHIN;
+    setText(this.reasoning, this.message.reasoning_content.trim());
+    setText(this.answer, this.message.content.trim());
+    setText(this.stats, this.note);
+    if (atEnd) log.scrollTop = log.scrollHeight;
   }
 }
 
@@ -83,10 +96,12 @@ async function send(text) {
   log.scrollTop = log.scrollHeight;
   setRunning(controller);
   try {
-    await streamChat(models.value, [...own, question], controller.signal, (chunk) => following(() => reply.take(chunk)));
+    await streamChat(models.value, [...own, question], controller.signal, (chunk) => reply.take(chunk));
   } catch (error) {
-    following(() => (controller.signal.aborted ? setText(reply.stats, "Stopped") : reply.fail(error)));
+    if (controller.signal.aborted) reply.say("Stopped");
+    else reply.fail(error);
   }
+  reply.draw();
   setRunning(null);
   // Templates want the roles to alternate, so an unanswered message goes back to be sent again.
   if (reply.message.content || reply.message.reasoning_content) own.push(question, reply.message);
