@@ -32,6 +32,8 @@ const (
 	ceilingMargin = 16 * bytesize.MiB
 	// machineMargin is the available memory below which the pool gives way to the rest of the machine.
 	machineMargin = 192 * bytesize.MiB
+	// rewarmStep is how much the pool must get back at once to be filled again while idle.
+	rewarmStep = 64 * bytesize.MiB
 )
 
 // correct replaces the plan's estimates with what llama.cpp really made.
@@ -63,7 +65,11 @@ func (e *Engine) fitPool(tokens, outputs int) error {
 	taken := e.plan.stateBytes(b.peakCells, e.tree.Usage().CheckpointBytes) + e.plan.scratchBytes(b.tokens, b.peakCells, b.outputs) +
 		int64(max(0, b.peakOutputs-b.outputs))*int64(e.vocab.Size())*4
 	if e.plan.config.ProcessMemory > 0 && time.Since(b.checked) > checkEvery {
+		before := b.withheld
 		b.withheld, b.checked = e.shortfall(e.plan.poolBytes(taken)), time.Now()
+		if before-b.withheld > rewarmStep {
+			x.pool.Preload(x.pool.Heat())
+		}
 	}
 	allowed := e.plan.poolBytes(taken)
 	if e.plan.config.ExpertSlots == 0 {
@@ -85,7 +91,7 @@ func (e *Engine) shortfall(pool int64) int64 {
 	if process, err := machine.Process(os.Getpid()); err == nil {
 		short = max(short, process.Resident+growth+ceilingMargin-e.plan.config.ProcessMemory)
 	}
-	if _, available, err := machine.Memory(); err == nil {
+	if _, available, err := e.plan.config.machineMemory(); err == nil {
 		short = max(short, growth+machineMargin-available)
 	}
 	return short

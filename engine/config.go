@@ -64,6 +64,8 @@ type Config struct {
 	wrapStore func(moe.Store) moe.Store
 	// rules lets tests treat the CPU as another device.
 	rules *device.Rules
+	// machineMemory lets tests make the machine run short.
+	machineMemory func() (total, available int64, err error)
 }
 
 const (
@@ -92,6 +94,9 @@ func (c Config) withDefaults(s shape) (Config, error) {
 		batch = defaultExpertBatch
 	}
 	c.Parallel, c.Batch = cmp.Or(c.Parallel, parallel), cmp.Or(c.Batch, batch)
+	if c.machineMemory == nil {
+		c.machineMemory = machine.Memory
+	}
 	if c.Memory == 0 {
 		var err error
 		if c.Memory, err = DefaultMemory(); err != nil {

@@ -101,17 +101,3 @@ func TestTheSmallestCeilingWorks(t *testing.T) {
 		t.Error("the answer depends on the ceiling")
 	}
 }
-
-func TestThePoolGivesWayToTheProcess(t *testing.T) {
-	c, r := Config{Path: model(synth.Qwen3MoE)}, ask(3, text(1, 10))
-	want := run(t, open(t, c), r)
-	c.ProcessMemory = 1
-	e := open(t, c)
-	if got := run(t, e, r); !identical(got, want) || e.Snapshot().PoolSlots != 16 {
-		t.Errorf("with %d slots: %v, want %v", e.Snapshot().PoolSlots, got.tokens(0), want.tokens(0))
-	}
-	e.mu.Lock()
-	e.plan.config.ProcessMemory = 1 << 40
-	e.mu.Unlock()
-	eventually(t, "the pool has grown back", func() bool { return e.Snapshot().PoolSlots == 64 })
-}

@@ -7,13 +7,12 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
-	"runtime"
 	"slices"
 	"testing"
 	"time"
 
 	"sluice/internal/bytesize"
+	"sluice/internal/leaktest"
 )
 
 func must[T any](value T, err error) T {
@@ -31,7 +30,7 @@ func check(err error) {
 func open(t *testing.T, c Config) *Engine {
 	t.Helper()
 	c.Context, c.Batch, c.Threads, c.Memory = cmp.Or(c.Context, 1024), cmp.Or(c.Batch, 256), cmp.Or(c.Threads, 1), cmp.Or(c.Memory, bytesize.GiB)
-	goroutines, files := runtime.NumGoroutine(), openFiles()
+	leaktest.Check(t)
 	e, err := Open(c)
 	if err != nil {
 		t.Fatal(err)
@@ -41,15 +40,8 @@ func open(t *testing.T, c Config) *Engine {
 			checkEmpty(t, e)
 		}
 		check(e.Close())
-		eventually(t, "goroutines and files are back", func() bool { return runtime.NumGoroutine() <= goroutines && openFiles() <= files })
 	})
 	return e
-}
-
-func openFiles() int {
-	dir := must(os.Open("/dev/fd"))
-	defer dir.Close()
-	return len(must(dir.Readdirnames(-1)))
 }
 
 // checkEmpty evicts everything, after which neither the tree nor llama.cpp may hold a cell.

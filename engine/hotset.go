@@ -3,7 +3,6 @@ package engine
 import (
 	"encoding/json"
 	"os"
-	"path/filepath"
 )
 
 // hotSet is the file from which a restart warms the pool. It is only a hint: any other is ignored.
@@ -22,17 +21,16 @@ func readHotSet(path string) []float32 {
 	return set.Heat
 }
 
+// writeHotSet always uses one partial file, so that crashes leave no more than that.
 func writeHotSet(path string, heat []float32) error {
-	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*")
+	data, err := json.Marshal(hotSet{hotSetVersion, heat})
+	if err == nil {
+		err = os.WriteFile(path+".partial", data, 0o600)
+	}
 	if err != nil {
 		return err
 	}
-	defer os.Remove(file.Name())
-	defer file.Close()
-	if err := json.NewEncoder(file).Encode(hotSet{hotSetVersion, heat}); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), path)
+	return os.Rename(path+".partial", path)
 }
 
 // saveHotSet queues the pool's heat for writing, if anything has been computed since the last time.

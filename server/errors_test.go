@@ -140,8 +140,7 @@ func TestSixtyToolsAndAwkwardSchemasWork(t *testing.T) {
 		}
 		tools = append(tools, obj{"type": "function", "function": function})
 	}
-	c := start(t, Config{ChatTemplate: `{% for t in tools %}{{ t.function.name }} {% endfor %}<tool_call>{"name": ..., "arguments": ...}</tool_call>` +
-		`{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}{% endfor %}`})
+	c := start(t, Config{ChatTemplate: toolTemplate})
 	reply := c.post(chatPath, obj{
 		"messages": user("Hi"), "tools": tools, "tool_choice": "required", "parallel_tool_calls": false,
 		"max_tokens": 99, "logit_bias": obj{"125": 100},

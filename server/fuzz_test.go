@@ -40,8 +40,8 @@ func FuzzAnthropic(f *testing.F) {
 }
 
 func FuzzOllama(f *testing.F) {
-	fuzzRoutes(f, []string{"/api/chat", "/api/generate", "/api/show"},
-		`{"messages":[{"role":"user","content":"a","tool_calls":[{"function":{"name":"f","arguments":{}}}]}],"prompt":"a","raw":true,`+
+	fuzzRoutes(f, []string{"/api/chat", "/api/generate", "/api/show", "/api/embed"},
+		`{"messages":[{"role":"user","content":"a","tool_calls":[{"function":{"name":"f","arguments":{}}}]}],"prompt":"a","raw":true,"input":["a"],`+
 			`"format":"json","think":"low","options":{"num_predict":2,"seed":1,"stop":["a"]},"chat_template_kwargs":{"a":1}}`)
 }
 

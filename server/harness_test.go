@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"sluice/engine"
+	"sluice/internal/leaktest"
 	"sluice/internal/synth"
 )
 
@@ -112,9 +113,10 @@ type client struct {
 
 func start(t testing.TB, c Config) *client { return startWith(t, c, keepAlive) }
 
-// startWith serves c on loopback. When the test ends, every request must have given its model back.
+// startWith serves c on loopback. When the test ends, every request must have given back all that it took.
 func startWith(t testing.TB, c Config, keepAlive time.Duration) *client {
 	t.Helper()
+	leaktest.Check(t)
 	records := make(chan Record, 1024)
 	c.OnRequest = func(r Record) { records <- r }
 	server := httptest.NewServer(handlerFor(t, c, keepAlive))

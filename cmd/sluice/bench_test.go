@@ -18,6 +18,9 @@ const asProgram = "RUN_AS_SLUICE"
 
 func TestMain(m *testing.M) {
 	if os.Getenv(asProgram) != "" {
+		if path := os.Getenv(abortFile); path != "" {
+			go abortWhenAsked(path)
+		}
 		main()
 		return
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"sluice/engine"
+	"sluice/internal/leaktest"
 	"sluice/internal/store"
 	"sluice/internal/synth"
 	"sluice/loader"
@@ -44,6 +45,7 @@ func newHost(t *testing.T, room int64) *Host {
 	}
 	most := must(engine.NewPlan(must(loader.Open(path)), c)).Most
 	c.Memory = room*most + most/2
+	leaktest.Check(t)
 	h := New(Config{Engine: c, Store: store.Open(home)})
 	t.Cleanup(h.Close)
 	return h
