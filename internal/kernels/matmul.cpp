@@ -86,23 +86,54 @@ template <class B> constexpr int group_lines = ceil_div(lanes * B::bytes, B::gro
 // A sink that multiplies weights straight from registers.
 template <class B, int Tokens> struct Multiplier {
     Tile<B, 1, Tokens> tile;
-    Prefetcher ahead;
     vf sums[Tokens][1];
 
-    INLINE void group(int g, const typename B::Group &group) {
-        ahead.advance<group_lines<B>>();
-        tile.add(g, &group);
-    }
+    INLINE void group(int g, const typename B::Group &group) { tile.add(g, &group); }
     INLINE void finish(const typename B::Factors &factors) { tile.finish(&factors, sums); }
 };
 
-template <class B, int Tokens> __attribute__((noinline)) void multiply_streaming(const Product &p) {
+// Gives each lane its own part of the rows. Zen 3 reads eight streams a fifth faster than one.
+template <class B, int Tokens> __attribute__((noinline)) void multiply_in_streams(const Product &p) {
+    constexpr int lead = 256, used_once = 0;
+    // An odd length keeps the streams out of each other's cache sets.
+    const int64_t even = ceil_div(p.end - p.first, lanes), length = even | (even >= 8);
+    auto row_of = [&](int lane, int64_t step) { return min(p.first + lane * length + step, p.end - 1); };
+    for (int at = 0; at < lead; at += cache_line) {
+        UNROLL for (int i = 0; i < lanes; i++) __builtin_prefetch(p.row(row_of(i, 0)) + at);
+    }
+    for (int64_t step = 0; step < length; step++) {
+        Rows rows;
+        UNROLL for (int i = 0; i < lanes; i++) rows.row[i] = p.row(row_of(i, step));
+        Multiplier<B, Tokens> sink{{p.inputs, 0}, {}};
+        for (size_t at = 0; at < p.row_bytes; at += B::bytes) {
+            UNROLL for (int i = 0; i < lanes; i++) {
+                UNROLL for (int line = 0; line < B::bytes; line += cache_line) __builtin_prefetch(rows.row[i] + at + lead + line, 0, used_once);
+            }
+            B::decode(rows, at, sink);
+        }
+        UNROLL for (int t = 0; t < Tokens; t++) {
+            UNROLL for (int i = 0; i < lanes; i++) p.outputs[t][row_of(i, step)] = sink.sums[t][0][i];
+        }
+    }
+}
+
+template <class B, int Tokens> struct PrefetchingMultiplier : Multiplier<B, Tokens> {
+    Prefetcher ahead;
+
+    INLINE void group(int g, const typename B::Group &group) {
+        ahead.advance<group_lines<B>>();
+        Multiplier<B, Tokens>::group(g, group);
+    }
+};
+
+// Takes neighbouring rows together, where there are more lanes than a core follows streams.
+template <class B, int Tokens> __attribute__((noinline)) void multiply_in_order(const Product &p) {
     const int64_t blocks = p.k / B::values, prefetches = blocks * B::groups * group_lines<B>;
     Prefetcher::start(p, lanes);
     for (int64_t r = p.first; r < p.end; r += lanes) {
         Rows rows;
         p.point_at(r, rows);
-        Multiplier<B, Tokens> sink{{p.inputs, 0}, Prefetcher::over(p, r + lanes, lanes, prefetches), {}};
+        PrefetchingMultiplier<B, Tokens> sink{{{p.inputs, 0}, {}}, Prefetcher::over(p, r + lanes, lanes, prefetches)};
         for (size_t at = 0; at < p.row_bytes; at += B::bytes) B::decode(rows, at, sink);
         UNROLL for (int t = 0; t < Tokens; t++) p.write(t, r, vf(sink.sums[t][0]));
     }
@@ -192,7 +223,10 @@ template <class B> void multiply_panels(const Product &p, Panel<B> &panel) {
 template <class B> void multiply_quantized(Product p, void *scratch) {
     p.row_bytes = p.k / B::values * B::bytes;
     if (p.tokens <= stream_tokens) {
-        with_count<stream_tokens>(p.tokens, [&](auto n) { multiply_streaming<B, n.value>(p); });
+        with_count<stream_tokens>(p.tokens, [&](auto n) {
+            if constexpr (lanes <= 8) multiply_in_streams<B, n.value>(p);
+            else multiply_in_order<B, n.value>(p);
+        });
     } else {
         p.in_batches(batch_tokens, [&](const Product &batch) { multiply_panels(batch, *(Panel<B> *)scratch); });
     }
