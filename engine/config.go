@@ -51,6 +51,8 @@ type Config struct {
 	ExpertIO                      string
 	// ReadDepth is the most expert reads in flight.
 	ReadDepth int
+	// Preload makes Open wait until the pool has its memory, and whichever experts it is warmed with.
+	Preload bool
 	// RecordRouting names a file for the routing of generated tokens.
 	RecordRouting string
 

@@ -44,6 +44,13 @@ func TestAModelThatFitsWarmsAndCountsHits(t *testing.T) {
 	}
 }
 
+func TestPreloadFillsThePoolBeforeOpenReturns(t *testing.T) {
+	e := open(t, Config{Path: model(synth.Mixed), Preload: true})
+	if resident := e.Snapshot().PoolResident; resident != 64 {
+		t.Errorf("%d of 64 experts are in place", resident)
+	}
+}
+
 func TestRoutingIsRecorded(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "routing.trace")
 	e := open(t, Config{Path: model(synth.Shared), RecordRouting: path})

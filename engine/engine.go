@@ -100,7 +100,9 @@ func openOn(file *loader.Model, c Config, place placement) (*Engine, error) {
 		e.log.Warn("the model is on a Windows drive, which WSL reads many times slower; move it to the Linux file system", "file", c.Path)
 	}
 	e.describe(file)
-	go e.run()
+	warmed := make(chan struct{})
+	go e.run(warmed)
+	<-warmed
 	return e, nil
 }
 
@@ -119,7 +121,7 @@ func (e *Engine) load(file *loader.Model) (err error) {
 		if e.experts, err = newExperts(file, &e.plan); err != nil {
 			return err
 		}
-		options.ExpertTensors, contextOptions.Experts = e.experts.tensorNames(), e.experts
+		options.ExpertTensors, contextOptions.Experts = e.plan.shape.expertTensors(), e.experts
 		if !e.experts.onDevice {
 			stopPopulating = e.experts.store.populateWhileLoading(e.plan.Pool)
 		}

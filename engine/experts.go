@@ -83,16 +83,6 @@ func newExperts(file *loader.Model, plan *Plan) (*experts, error) {
 	return x, nil
 }
 
-func (x *experts) tensorNames() [][]string {
-	names := make([][]string, len(x.shape.layers))
-	for i, layer := range x.shape.layers {
-		for _, t := range layer.Tensors {
-			names[i] = append(names[i], t.Name)
-		}
-	}
-	return names
-}
-
 // start finishes setting up, once the model has loaded.
 func (x *experts) start(file *loader.Model, model *llama.Model, plan *Plan) (err error) {
 	if x.onDevice {

@@ -11,12 +11,17 @@ import (
 )
 
 // run is the engine's one goroutine.
-func (e *Engine) run() {
+func (e *Engine) run(warmed chan<- struct{}) {
 	defer close(e.stopped)
 	// OpenMP and CUDA keep threads and streams for each thread that calls them.
 	runtime.LockOSThread()
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	for more := e.plan.config.Preload; more; {
+		more = e.warm()
+	}
+	e.publish()
+	close(warmed)
 	for lastBusy := time.Now(); e.receive(); e.publish() {
 		e.reap()
 		e.admit()

@@ -141,11 +141,7 @@ func (p *Plan) modelOptions() llama.ModelOptions {
 	o.Shares = slices.Insert(slices.Clone(o.Shares), 0, llama.Share{Device: place.device, Layers: local})
 	if c.CPUExperts || !c.Plain && !place.pooled {
 		// The experts' biases go with them, or the graph would cross between the two devices at each.
-		var layers []string
-		for _, l := range p.shape.layers {
-			layers = append(layers, fmt.Sprint(l.Layer))
-		}
-		o.OnCPU = `^blk\.(` + strings.Join(layers, "|") + `)\.ffn_(gate|up|down|gate_up)_exps\.`
+		o.OnCPU = llama.ExpertPattern(p.shape.expertTensors())
 	}
 	return o
 }

@@ -160,6 +160,17 @@ func (s *shape) readState(m *loader.Model, number func(string) int64, recurrent 
 	}
 }
 
+// expertTensors names them layer by layer.
+func (s shape) expertTensors() [][]string {
+	names := make([][]string, len(s.layers))
+	for i, layer := range s.layers {
+		for _, t := range layer.Tensors {
+			names[i] = append(names[i], t.Name)
+		}
+	}
+	return names
+}
+
 // costlySequences says that each sequence id takes many megabytes, used or not.
 func (s shape) costlySequences() bool { return s.recurrentValues > 0 || s.window > 256 }
 

@@ -42,6 +42,7 @@ func addEngineFlags(cmd *cobra.Command) {
 	choice("expert-predictor", "how the next layer's experts are guessed", moe.Predictors()...)
 	choice("expert-io", "how experts are read", loader.ReadModes()...)
 	flags.Int("prefetch-workers", 16, "most expert reads in flight")
+	flags.Bool("preload", false, "fill the expert pool before serving, instead of meanwhile")
 	flags.String("cache-dir", "", "where prefixes persist, or off (default: prefixes in Sluice's folder)")
 	flags.String("cache-size", "10GiB", "most that --cache-dir may hold")
 }
@@ -57,7 +58,7 @@ func engineConfig(cmd *cobra.Command) (c engine.Config, err error) {
 		Context: number("ctx"), Parallel: number("parallel"), Batch: number("batch"), Threads: number("threads"), MaxQueue: number("max-queue"),
 		KVType: strings.ToLower(text("kv-type")), Kernels: text("kernels"), Plain: text("expert-cache") == "off",
 		ExpertSlots: number("expert-slots"), ExpertPolicy: text("expert-policy"), ExpertPredictor: text("expert-predictor"),
-		ExpertIO: text("expert-io"), ReadDepth: number("prefetch-workers"),
+		ExpertIO: text("expert-io"), ReadDepth: number("prefetch-workers"), Preload: text("preload") == "true",
 	}
 	if mode := text("expert-cache"); mode != "on" && mode != "off" {
 		return c, fmt.Errorf("--expert-cache is %q; choose from on, off", mode)

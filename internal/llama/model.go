@@ -96,6 +96,15 @@ func Load(paths []string, options ModelOptions) (*Model, error) {
 	return m, nil
 }
 
+// ExpertPattern matches the start of the name of each weight and bias of these layers' experts.
+func ExpertPattern(tensors [][]string) string {
+	var layers []string
+	for _, names := range tensors {
+		layers = append(layers, strings.Split(names[0], ".")[1])
+	}
+	return `^blk\.(` + strings.Join(layers, "|") + `)\.ffn_(gate|up|down|gate_up)_exps\.`
+}
+
 // MaxShares is the most devices that a model can be split over.
 const MaxShares = C.SLUICE_MAX_DEVICES
 
@@ -110,11 +119,7 @@ func (o ModelOptions) placement() (p C.struct_sluice_placement) {
 		p.shares[last] += 0.5
 	}
 	if len(o.ExpertTensors) > 0 {
-		var layers []string
-		for _, names := range o.ExpertTensors {
-			layers = append(layers, strings.Split(names[0], ".")[1])
-		}
-		p.pooled = C.CString(`^blk\.(` + strings.Join(layers, "|") + `)\.ffn_(gate|up|down|gate_up)_exps\.weight$`)
+		p.pooled = C.CString(ExpertPattern(o.ExpertTensors) + `weight$`)
 	}
 	if o.OnCPU != "" {
 		p.on_cpu = C.CString(o.OnCPU)
