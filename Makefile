@@ -20,6 +20,7 @@ DIST = sluice-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
 REPORT ?= report
 OLLAMA = $(shell go mod download github.com/ollama/ollama && go list -m -f '{{.Dir}}' github.com/ollama/ollama)
 CUDA_ARCH ?= native
+MMQ = ml/backend/ggml/ggml/src/ggml-cuda/mmq.cuh
 ifeq ($(TAGS),libllama)
 export CGO_LDFLAGS = -Wl,-rpath,$(shell pkg-config --variable=libdir llama)
 # llama.h changes often. Its size makes Go compile afresh, and lets the binary notice an upgrade under it.
@@ -37,11 +38,21 @@ libllama: ## bin/sluice on an installed llama.cpp; give other targets TAGS=libll
 	@pkg-config --exists llama || { echo "pkg-config finds no llama.pc; install llama.cpp, and set PKG_CONFIG_PATH to its lib/pkgconfig"; exit 1; }
 	$(MAKE) build TAGS=libllama
 
-cuda: build ## adds the CUDA back end beside bin/sluice; needs nvcc and CMake, and takes many minutes
+# ggml cuts the sums of a batched product wherever a GPU's cores divide the work, so an expert's last bits
+# would depend on its slot. This copy cuts experts' products only between sums.
+.cache/cuda/source: go.mod
+	rm -rf $@ $@.new && mkdir -p $@.new/ml/backend/ggml
+	cp -R --no-preserve=mode "$(OLLAMA)/CMakeLists.txt" $@.new/
+	cp -R --no-preserve=mode "$(OLLAMA)/ml/backend/ggml/ggml" $@.new/ml/backend/ggml/
+	sed -i 's/) % blocks_per_iter;/) % (ids_dst ? blocks_per_ne00 : blocks_per_iter);/' $@.new/$(MMQ)
+	test $$(grep -c 'ids_dst ? blocks_per_ne00' $@.new/$(MMQ)) = 5
+	mv $@.new $@
+
+cuda: build .cache/cuda/source ## adds the CUDA back end beside bin/sluice; needs nvcc and CMake, and takes many minutes
 	@command -v nvcc >/dev/null || { echo "nvcc is not on PATH; install the CUDA toolkit"; exit 1; }
-	cmake -S "$(OLLAMA)" -B .cache/cuda -DCMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCH) -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON
-	cmake --build .cache/cuda --target ggml-cuda --parallel $(shell getconf _NPROCESSORS_ONLN)
-	cp -P .cache/cuda/lib/ollama/libggml-cuda.so .cache/cuda/lib/ollama/libggml-base.so* bin/
+	cmake -S .cache/cuda/source -B .cache/cuda/build -DCMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCH) -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON
+	cmake --build .cache/cuda/build --target ggml-cuda --parallel $(shell getconf _NPROCESSORS_ONLN)
+	cp -P .cache/cuda/build/lib/ollama/libggml-cuda.so .cache/cuda/build/lib/ollama/libggml-base.so* bin/
 
 run: build ## serve MODEL, with FLAGS
 	bin/sluice serve $(MODEL) $(FLAGS)

@@ -28,7 +28,7 @@ func metalOnCPU() Config {
 }
 
 func cudaOnCPU() Config {
-	rules := must(cuda.Rules(testGPU, 0))
+	rules := must(cuda.Rules(testGPU, 16*bytesize.GiB, 0))
 	return Config{rules: &rules}
 }
 

@@ -54,6 +54,7 @@ func (x *experts) pinTier(model *llama.Model) {
 			x.log.Warn("the driver did not lock the experts' RAM, so copies to the GPU will be slower; lower --memory")
 			return
 		}
+		region.WireError = nil
 	}
 }
 

@@ -89,16 +89,22 @@ func chooseDevice(c Config) (*llama.Device, error) {
 }
 
 func rulesFor(d *llama.Device, c Config, s shape) (device.Rules, error) {
+	ram, _, err := machine.Memory()
 	switch {
 	case c.rules != nil:
 		return *c.rules, nil
+	case err != nil:
+		return device.Rules{}, err
 	case !metal.Owns(d.Info):
-		return cuda.Rules(d.Info, c.VRAM)
+		rules, err := cuda.Rules(d.Info, ram, c.VRAM)
+		if err != nil {
+			err = fmt.Errorf("%w; %s", err, llama.DevicesFound())
+		}
+		return rules, err
 	case c.VRAM > 0:
 		return device.Rules{}, errors.New("--vram is for GPUs with memory of their own; on a Mac, --memory covers the GPU")
 	}
-	ram, _, err := machine.Memory()
-	return metal.Rules(d.Info, ram, s.used, !llama.Bundled), err
+	return metal.Rules(d.Info, ram, s.used, !llama.Bundled), nil
 }
 
 // splitLayers connects to the workers and gives them layers, with their part of the context.

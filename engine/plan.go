@@ -96,8 +96,8 @@ func planOn(m *loader.Model, c Config, place placement) (Plan, error) {
 	place.pooled = place.pooled && !c.Plain && len(s.layers) > 0
 	p := planFor(s, c, place, c.fullContext(s))
 	if d := p.Device; c.Plain && d != nil && !c.CPUExperts && d.Least+s.expertBytes > d.Budget {
-		return p, fmt.Errorf("without the expert cache this model needs %s on %s, which has %s; use --experts-on cpu or --device cpu",
-			bytesize.Format(d.Least+s.expertBytes), d.Name, bytesize.Format(d.Budget))
+		return p, fmt.Errorf("without the expert cache this model needs %s on %s, which has %s; use --experts-on cpu or --device cpu; %s",
+			bytesize.Format(d.Least+s.expertBytes), d.Name, bytesize.Format(d.Budget), llama.DevicesFound())
 	}
 	if c.Plain || c.ExpertSlots > 0 && len(s.layers) > 0 {
 		return p, p.bankError

@@ -97,6 +97,7 @@ func (s shape) deviceLayers(mapped bool) (layers []device.Layer, slotBytes int64
 		for _, t := range l.Tensors {
 			layer.Form += fmt.Sprint(t.Type, t.Shape)
 			layer.SlotBytes += t.Size / int64(s.experts)
+			layer.PartBytes = max(layer.PartBytes, t.Size/int64(s.experts))
 		}
 		if mapped {
 			layer.SlotBytes = s.classes[s.classOf[i]].bytes
@@ -139,7 +140,7 @@ func (p *Plan) checkDevice() error {
 		others = fmt.Sprintf("--experts-on cpu, which needs %s there, or %s", bytesize.Format(d.Weights+d.State+d.Scratch), others)
 	}
 	if p.bankError != nil {
-		return fmt.Errorf("%s cannot hold this model's experts: %w; use %s", d.Name, p.bankError, others)
+		return fmt.Errorf("%s cannot hold this model's experts: %w; use %s; %s", d.Name, p.bankError, others, llama.DevicesFound())
 	}
 	return fmt.Errorf("%s has %s for Sluice, and this model needs %dMiB there with a context of %d tokens; lower --ctx or --batch, or use %s; %s",
 		d.Name, bytesize.Format(d.Budget), d.Least/bytesize.MiB, p.Context, others, llama.DevicesFound())

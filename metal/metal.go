@@ -25,7 +25,7 @@ func Rules(d device.Info, ram int64, used int, fusesRouter bool) device.Rules {
 	// Free is what is left of the recommended working set. It is wired, so the system must keep enough beside it.
 	system := max(2*bytesize.GiB, ram/16)
 	return device.Rules{
-		Budget: min(d.Free, ram-system), Driver: driverBytes, SharesRAM: true, Mapped: true, SkipsStops: !fusesRouter,
+		Budget: min(d.Free-driverBytes, ram-system), Driver: driverBytes, SharesRAM: true, Mapped: true, SkipsStops: !fusesRouter,
 		MaxSlots: min(maxSlots, threadgroupBytes/(2*max(used, 1))),
 		// A buffer is rounded up to whole pages.
 		MaxBankBytes: d.MaxBuffer - bytesize.MiB,

@@ -10,7 +10,7 @@ import (
 func TestRules(t *testing.T) {
 	const gib = bytesize.GiB
 	d := device.Info{Backend: "Metal", Free: 11 * gib, MaxBuffer: 8 * gib}
-	if r := Rules(d, 16*gib, 8, false); r.Budget != 11*gib || r.MaxSlots != 512 || r.MaxBankBytes >= d.MaxBuffer || !r.SkipsStops || !r.Mapped {
+	if r := Rules(d, 16*gib, 8, false); r.Budget != 11*gib-driverBytes || r.MaxSlots != 512 || r.MaxBankBytes >= d.MaxBuffer || !r.SkipsStops || !r.Mapped {
 		t.Errorf("%+v", r)
 	}
 	// The working set has been raised to all the RAM, and the model chooses many experts.

@@ -16,7 +16,11 @@ jobs:
           go-version-file: go.mod
       - run: make build test
       - run: bin/sluice doctor --device cpu
-      - run: bin/sluice doctor
-      - run: make test TESTS="./engine -run Device"
+      # A hosted runner's virtual GPU may lack what ggml needs to multiply experts.
+      - id: metal
+        run: bin/sluice doctor
+        continue-on-error: ${{ runner.environment == 'github-hosted' }}
+      - if: steps.metal.outcome == 'success'
+        run: make test TESTS="./engine -run Device"
         env:
           SLUICE_TEST_DEVICE: Metal

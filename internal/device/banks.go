@@ -10,8 +10,9 @@ import (
 // Layer is the experts of one layer.
 type Layer struct {
 	// Form is equal for layers whose experts have the same types and shapes.
-	Form      string
-	SlotBytes int64
+	Form string
+	// PartBytes is the largest of the tensors that make up SlotBytes.
+	SlotBytes, PartBytes int64
 }
 
 // Bank is slots that some layers share. A device multiplies by all the experts of a layer at once,
@@ -52,7 +53,8 @@ func (r Rules) Banks(layers []Layer, experts int, budget int64) ([]Bank, error) 
 			layer := layers[members[0]]
 			together := 1
 			if share < experts*steps {
-				together = r.mostSlots(layer) * steps / max(share, 1)
+				// A batched product spreads its work over all of a bank's slots, used or not.
+				together = min(r.mostSlots(layer), 2*experts) * steps / max(share, 1)
 			}
 			count := (len(members) + together - 1) / together
 			for i := range count {
@@ -68,5 +70,10 @@ func (r Rules) Banks(layers []Layer, experts int, budget int64) ([]Bank, error) 
 }
 
 func (r Rules) mostSlots(layer Layer) int {
-	return int(min(int64(r.MaxSlots), r.MaxBankBytes/layer.SlotBytes))
+	// Unless they are mapped, each part has a buffer of its own.
+	bytes := layer.PartBytes
+	if r.Mapped {
+		bytes = layer.SlotBytes
+	}
+	return int(min(int64(r.MaxSlots), r.MaxBankBytes/bytes))
 }

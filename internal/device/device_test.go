@@ -12,10 +12,10 @@ func TestBanksKeepEveryLimit(t *testing.T) {
 		experts, layers := 16<<random.IntN(4), make([]Layer, 1+random.IntN(60))
 		var all int64
 		for i := range layers {
-			layers[i] = []Layer{{"a", 100}, {"b", 100}, {"c", 140}}[random.IntN(1+seed%3)]
+			layers[i] = []Layer{{"a", 100, 40}, {"b", 100, 50}, {"c", 140, 70}}[random.IntN(1+seed%3)]
 			all += layers[i].SlotBytes * int64(experts)
 		}
-		r := Rules{MaxSlots: experts + random.IntN(900), MaxBankBytes: int64(140 * (experts + random.IntN(900)))}
+		r := Rules{MaxSlots: experts + random.IntN(900), MaxBankBytes: int64(140 * (experts + random.IntN(900))), Mapped: true}
 		budget := random.Int64N(all * 5 / 4)
 		banks, err := r.Banks(layers, experts, budget)
 		least, _ := r.Banks(layers, experts, 0)
@@ -38,10 +38,13 @@ func TestBanksKeepEveryLimit(t *testing.T) {
 }
 
 func TestALayerThatFitsInNoBank(t *testing.T) {
-	for _, r := range []Rules{{MaxSlots: 127, MaxBankBytes: 1 << 30}, {MaxSlots: 512, MaxBankBytes: 12799}} {
-		if _, err := r.Banks([]Layer{{"a", 100}}, 128, 1<<30); err == nil {
+	for _, r := range []Rules{{MaxSlots: 127, MaxBankBytes: 1 << 30}, {MaxSlots: 512, MaxBankBytes: 12799, Mapped: true}, {MaxSlots: 512, MaxBankBytes: 5119}} {
+		if _, err := r.Banks([]Layer{{"a", 100, 40}}, 128, 1<<30); err == nil {
 			t.Errorf("%+v took it", r)
 		}
+	}
+	if _, err := (Rules{MaxSlots: 512, MaxBankBytes: 5120}).Banks([]Layer{{"a", 100, 40}}, 128, 1<<30); err != nil {
+		t.Errorf("parts that each fit a buffer gave %v", err)
 	}
 }
 

@@ -176,6 +176,7 @@ const char *ggml_backend_dev_description(struct ggml_backend_device *);
 struct ggml_backend_device *ggml_backend_dev_get(size_t);
 void ggml_backend_dev_memory(struct ggml_backend_device *, size_t *, size_t *);
 const char *ggml_backend_dev_name(struct ggml_backend_device *);
+bool ggml_backend_dev_supports_op(struct ggml_backend_device *, const struct ggml_tensor *);
 enum ggml_backend_dev_type ggml_backend_dev_type(struct ggml_backend_device *);
 struct ggml_backend_reg *ggml_backend_load(const char *);
 struct ggml_backend_reg *ggml_backend_reg_by_name(const char *);

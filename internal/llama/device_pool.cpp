@@ -20,6 +20,25 @@ void reshape(ggml_tensor &t, int64_t columns, int64_t rows) {
     t.nb[2] = t.nb[3] = t.nb[1] * rows;
 }
 
+// ggml would quietly give a product that the device refuses to the CPU, which knows nothing of slots.
+bool multiplies(ggml_backend_device *device, ggml_tensor *experts) {
+    ggml_tensor input = {}, ids = {}, product = {};
+    input.type = product.type = GGML_TYPE_F32;
+    ids.type = GGML_TYPE_I32;
+    reshape(input, experts->ne[0], 1);
+    reshape(ids, 1, 1);
+    reshape(product, experts->ne[1], 1);
+    product.op = GGML_OP_MUL_MAT_ID;
+    product.src[0] = experts;
+    product.src[1] = &input;
+    product.src[2] = &ids;
+    if (ggml_backend_dev_supports_op(device, &product)) {
+        return true;
+    }
+    sluiceLog(GGML_LOG_LEVEL_ERROR, const_cast<char *>("it cannot multiply experts of this type; use --experts-on cpu"));
+    return false;
+}
+
 }
 
 DevicePool::~DevicePool() {
@@ -89,7 +108,7 @@ bool DevicePool::place(const ExpertTensor &expert, const sluice_bank &bank, size
     by_index.resize(std::max<size_t>(by_index.size(), expert.layer + 1));
     by_index[expert.layer] = &layer;
     parts[tensor] = {&layer, expert.part};
-    return all.buffer != nullptr;
+    return all.buffer && multiplies(device, tensor);
 }
 
 void DevicePool::upload(int layer, int part, int64_t slot, const void *expert) {

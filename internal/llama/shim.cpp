@@ -51,7 +51,9 @@ bool sluice_load_module(const char *path) {
         if (auto set = reinterpret_cast<decltype(&ggml_set_abort_callback)>(dlsym(module, "ggml_set_abort_callback"))) {
             set(aborting);
         }
-        return ggml_backend_load(path) != nullptr;
+        // With too old a driver it loads, logs why, and offers no device.
+        ggml_backend_reg *backend = ggml_backend_load(path);
+        return backend && ggml_backend_reg_dev_count(backend) > 0;
     }
     log_line(GGML_LOG_LEVEL_ERROR, dlerror(), nullptr);
     return false;
