@@ -12,30 +12,46 @@ import (
 )
 
 func TestEveryReadMayFail(t *testing.T) {
-	eachState(t, func(t *testing.T, path string) {
-		store := new(faultyStore)
-		e := open(t, Config{Path: path, ExpertSlots: 1, ExpertPredictor: "none", wrapStore: store.wrap})
-		r := ask(2, text(1, 1))
-		r.Tenant = "reference"
-		want, reads := run(t, e, r), store.started.Load()
-		failures := int64(0)
-		for n := range reads {
-			// The retry uses whatever the failed request has left in the tree.
-			r.Tenant += "+"
-			store.failAt.Store(store.started.Load() + n + 1)
-			got := try(t.Context(), e, r)
-			if errors.Is(got.err, errInjected) {
-				failures++
-				got = run(t, e, r)
-			}
-			if store.failAt.Store(0); !identical(got, want) {
-				t.Fatalf("after read %d failed: %v, %v; want %v", n, got.tokens(0), got.err, want.tokens(0))
-			}
+	eachState(t, func(t *testing.T, path string) { disturbEveryRead(t, path, failing, "none") })
+}
+
+func TestEveryReadMayBeShortOrStall(t *testing.T) {
+	for name, fault := range map[string]fault{"short": short, "stalling": stalling} {
+		t.Run(name, func(t *testing.T) { disturbEveryRead(t, model(synth.Shared), fault, "none") })
+	}
+}
+
+func TestEveryGuessedReadMayGoWrong(t *testing.T) {
+	for name, fault := range map[string]fault{"failing": failing, "short": short, "stalling": stalling} {
+		t.Run(name, func(t *testing.T) { disturbEveryRead(t, model(synth.Shared), fault, "router") })
+	}
+}
+
+func disturbEveryRead(t *testing.T, path string, fault fault, predictor string) {
+	store := &faultyStore{fault: fault}
+	e := open(t, Config{Path: path, ExpertSlots: 1, ExpertPredictor: predictor, wrapStore: store.wrap})
+	r := ask(2, text(1, 1))
+	r.Tenant = "reference"
+	want, reads := run(t, e, r), store.started.Load()
+	failures := int64(0)
+	for n := range reads {
+		// The retry uses whatever the failed request has left in the tree.
+		r.Tenant += "+"
+		store.failAt.Store(store.started.Load() + n + 1)
+		got := try(t.Context(), e, r)
+		store.failAt.Store(0)
+		if errors.Is(got.err, errInjected) || got.err != nil && fault == stalling && strings.Contains(got.err.Error(), "check the disk") {
+			failures++
+			got = run(t, e, r)
 		}
-		if failures < reads/2 {
-			t.Errorf("only %d of %d faults were reported", failures, reads)
+		if !identical(got, want) {
+			t.Fatalf("after a fault in read %d: %v, %v; want %v", n, got.tokens(0), got.err, want.tokens(0))
 		}
-	})
+	}
+	// A fault in a guess harms no request.
+	if failures < reads/2 && predictor == "none" || failures == 0 {
+		t.Errorf("only %d of %d faults were reported", failures, reads)
+	}
 }
 
 func TestAFailedBatchSparesWhatWasCached(t *testing.T) {
@@ -108,7 +124,7 @@ func TestTheFileChangesWhileServing(t *testing.T) {
 
 func TestCloseDuringWork(t *testing.T) {
 	eachState(t, func(t *testing.T, path string) {
-		e := open(t, Config{Path: path, ExpertSlots: 2, Parallel: 2, CacheDir: t.TempDir()})
+		e := open(t, Config{Path: path, ExpertSlots: 2, Parallel: 2, Context: 16384, CacheDir: t.TempDir()})
 		var streams []*Stream
 		for i := range 4 {
 			streams = append(streams, must(e.Generate(context.Background(), ask(0, text(i, 40)))))

@@ -180,6 +180,17 @@ func TestTokenizerTakesLongRuns(t *testing.T) {
 	}
 }
 
+func TestTokenizerTakesManySpecialTokens(t *testing.T) {
+	vocab := open(t, Config{Path: model(synth.Dense)}).Vocab()
+	for _, control := range []bool{false, true} {
+		const unit = "<think> the <|im_end|></think>"
+		want := slices.Repeat(must(vocab.Tokenize(unit, control)), 400)
+		if !slices.Equal(must(vocab.Tokenize(strings.Repeat(unit, 400), control)), want) {
+			t.Errorf("with control %t, cutting the text changed its tokens", control)
+		}
+	}
+}
+
 func TestDecodingMakesLittleGarbage(t *testing.T) {
 	const tokens = 200
 	e, r := open(t, Config{Path: model(synth.Shared), ExpertSlots: 14}), ask(tokens, text(1, 4))

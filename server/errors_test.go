@@ -62,6 +62,7 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 	hi, many := user("Hi"), func(item any, count int) list { return slices.Repeat(list{item}, count) }
 	part := func(kind string) list { return list{obj{"role": "user", "content": list{obj{"type": kind}}}} }
 	schema := func(s obj) obj { return obj{"type": "json_schema", "json_schema": obj{"schema": s, "strict": true}} }
+	huge := `{"enum":[` + strings.Repeat("{},", 400_000) + `{}]}`
 	for _, tc := range []struct {
 		path string
 		body any
@@ -104,6 +105,11 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		{chatPath, obj{"messages": many(hi[0], 10_001)}, "10001 messages, but the limit is 10000"},
 		{responsesPath, obj{"input": many(hi[0], 10_001)}, "10001 items, but the limit is 10000"},
 		{chatPath, obj{"messages": hi, "tools": many(weatherTools[0], 513)}, "513 tools, but the limit is 512"},
+		{responsesPath, obj{"input": list{hi[0], obj{"type": "additional_tools", "tools": many(obj{}, 8193)}}}, "8193 declarations of tools"},
+		{responsesPath, obj{"input": "Hi", "tools": list{obj{"type": "namespace", "name": strings.Repeat("n", 257), "tools": many(obj{}, 1)}}}, "257 bytes"},
+		{chatPath, obj{"messages": list{obj{"role": "assistant", "tool_calls": list{obj{"function": obj{"name": "f", "arguments": huge}}}}}}, "bytes of text"},
+		{"/api/chat", obj{"messages": hi, "format": huge}, "more than 300000 values"},
+		{chatPath, obj{"messages": hi, "n": 128, "top_logprobs": 20, "max_tokens": 400}, "1075200 log-probabilities"},
 		{chatPath, obj{"messages": hi, "n": 129}, "the limit is 128"},
 		{chatPath, obj{"messages": hi, "stop": many("a", 65)}, "the limit is 64"},
 		{chatPath, obj{"messages": hi, "stop": strings.Repeat("a", 1025)}, "the limit is 1024"},

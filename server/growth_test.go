@@ -15,6 +15,9 @@ import (
 const toolTemplate = `{% for t in tools %}{{ t.function.name }} {% endfor %}<tool_call>{"name": ..., "arguments": ...}</tool_call>` +
 	`{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}{% endfor %}`
 
+// unique is replaced in each request, so that no grammar comes from a cache.
+const unique = "UNIQUE"
+
 func several(count int, item func(name string) any) (items list) {
 	for i := range count {
 		items = append(items, item(fmt.Sprint("n", i)))
@@ -27,11 +30,11 @@ func turns(count int) list {
 }
 
 func fields(count int) obj {
-	properties := obj{}
+	properties := obj{unique: obj{"type": "null"}}
 	for i := range count {
 		properties[fmt.Sprint("n", i)] = obj{"type": "string"}
 	}
-	return obj{"type": "object", "properties": properties}
+	return obj{"type": "object", "properties": properties, "required": list{unique}}
 }
 
 // growing has requests in which one part is k times its usual size.
@@ -39,6 +42,7 @@ var growing = map[string]func(k int) (path string, body obj){
 	"text": func(k int) (string, obj) {
 		return "/tokenize", obj{"content": strings.Repeat("Water finds its level. ", 4000*k)}
 	},
+	"control tokens":  func(k int) (string, obj) { return "/tokenize", obj{"content": strings.Repeat("<|im_end|>", 10_000*k)} },
 	"messages":        func(k int) (string, obj) { return "/apply-template", obj{"messages": turns(900 * k)} },
 	"openai messages": func(k int) (string, obj) { return chatPath, obj{"messages": turns(100 * k), "max_tokens": 1} },
 	"responses items": func(k int) (string, obj) { return responsesPath, obj{"input": turns(100 * k), "max_output_tokens": 1} },
@@ -54,7 +58,7 @@ var growing = map[string]func(k int) (path string, body obj){
 		return "/apply-template", obj{"messages": user("a"), "tools": tools}
 	},
 	"callable tools": func(k int) (string, obj) {
-		tools := several(6*k, func(name string) any { return obj{"type": "function", "function": obj{"name": name}} })
+		tools := several(6*k, func(name string) any { return obj{"type": "function", "function": obj{"name": name + unique}} })
 		return chatPath, obj{"messages": user("a"), "tools": tools, "tool_choice": "required", "max_tokens": 1}
 	},
 	"schema": func(k int) (string, obj) {
@@ -71,15 +75,15 @@ var growing = map[string]func(k int) (path string, body obj){
 	},
 }
 
-// eachGrowing gives f a way to send each request, whose prompt is then already cached.
+// eachGrowing gives f a way to send each request, whose prompt is already cached unless it is unique.
 func eachGrowing(t testing.TB, f func(name string, sender func(k int) (send func()))) {
 	h := handlerFor(t, Config{Models: ownModel(t, engine.Config{Context: 16384}), ChatTemplate: toolTemplate}, keepAlive)
 	for name, request := range growing {
 		f(name, func(k int) func() {
 			path, body := request(k)
-			text := marshal(body)
+			template := marshal(body)
 			send := func() {
-				w := httptest.NewRecorder()
+				text, w := strings.ReplaceAll(template, unique, fmt.Sprint("u", freshTexts.Add(1))), httptest.NewRecorder()
 				if h.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "http://localhost"+path, strings.NewReader(text))); w.Code != http.StatusOK {
 					t.Fatalf("%s: status %d, %s", name, w.Code, w.Body)
 				}

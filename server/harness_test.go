@@ -137,8 +137,9 @@ func handlerFor(t testing.TB, c Config, keepAlive time.Duration) http.Handler {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if held := c.Models.(*oneModel).held.Load(); held != 0 {
-			t.Errorf("the model is still held %d times", held)
+		model := c.Models.(*oneModel)
+		if held, s := model.held.Load(), model.engine.Snapshot(); held != 0 || s.Running+s.Waiting != 0 {
+			t.Errorf("the model is still held %d times, with %d branches running and %d requests waiting", held, s.Running, s.Waiting)
 		}
 	})
 	return h

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"sluice/engine"
+	"sluice/internal/leaktest"
 )
 
 // endless streams until the context is full, which takes far longer than a test holds it open.
@@ -90,6 +91,8 @@ func (l smallBuffers) Accept() (net.Conn, error) {
 // listen runs the real serving loop. stop shuts it down, and waits for that.
 func listen(t *testing.T, models *oneModel, limits timeouts) (c *client, stop func()) {
 	t.Helper()
+	leaktest.Check(t)
+	t.Cleanup(http.DefaultClient.CloseIdleConnections)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -115,7 +118,7 @@ func TestClientThatStopsReadingIsDroppedAndOthersCarryOn(t *testing.T) {
 
 func TestSlowSendersTimeOut(t *testing.T) {
 	limits := defaultTimeouts
-	limits.header, limits.request = 200*time.Millisecond, 400*time.Millisecond
+	limits.header, limits.request = time.Second, 2*time.Second
 	c, _ := listen(t, &oneModel{engine: shared}, limits)
 	head := "POST /tokenize HTTP/1.1\r\nHost: localhost\r\n"
 	for sent, want := range map[string]string{head: "", head + "Content-Length: 9\r\n\r\n{": "HTTP/1.1 408"} {

@@ -11,6 +11,9 @@ import (
 // maxForcedCalls ends a run of required calls that a small model would not end itself.
 const maxForcedCalls = 32
 
+// maxSpent bounds the search for the tools at fault, each of which may cost as much as a grammar.
+const maxSpent = 3
+
 var anyObject = []byte(`{"type":"object"}`)
 
 // constraint is what a reply has to obey.
@@ -23,6 +26,8 @@ type constraint struct {
 	start    position
 	afterTag bool
 	forced   bool
+	// spent is the work that has gone into finding tools at fault, in whole grammars.
+	spent float64
 }
 
 // constrain sets the grammar, if the conversation asks for one. It binds the answer and never the reasoning.
@@ -67,15 +72,16 @@ func (k *constraint) key() (sum [sha256.Size]byte) {
 func (k *constraint) compile() (gbnf string, err error) {
 	for _, enforce := range []func(Tool) bool{
 		func(Tool) bool { return k.forced },
-		func(tool Tool) bool { return k.forced && k.fault(tool) == nil },
+		func(tool Tool) bool { return k.forced && k.spent < maxSpent && k.fault(tool) == nil },
 		func(Tool) bool { return false },
 	} {
 		if gbnf, err = k.write(enforce); err == nil {
 			return gbnf, nil
 		}
 	}
+	k.spent = 0
 	for i, tool := range k.Tools {
-		if !tool.Strict {
+		if !tool.Strict || k.spent >= maxSpent {
 			continue
 		}
 		if fault := k.fault(tool); fault != nil {
@@ -98,6 +104,7 @@ func (k *constraint) fault(tool Tool) error {
 	if err == nil {
 		_, err = b.Finish(root)
 	}
+	k.spent += b.Spent()
 	return err
 }
 

@@ -3,6 +3,7 @@ package chat
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -125,6 +126,18 @@ func TestSixtyTools(t *testing.T) {
 		h := habits[template.Format()]
 		expect(t, render(t, template, c), map[string]bool{h.thought + h.call: true})
 	})
+}
+
+func TestManyExplodingToolsCostAFewGrammars(t *testing.T) {
+	var unions []string
+	for i := range 40 {
+		unions = append(unions, fmt.Sprintf(`{"anyOf":[{"minLength":%d},{"maxLength":%d}]}`, i, 100+i))
+	}
+	exploding := Tool{Name: "f", Parameters: []byte(`{"properties":{"p":{"allOf":[` + strings.Join(unions, ",") + `]}}}`)}
+	k := constraint{Conversation: &Conversation{Tools: slices.Repeat([]Tool{exploding}, 100)}, format: templateFor(t, "qwen3").format, forced: true}
+	if _, err := k.compile(); err != nil || k.spent < 1 || k.spent > 2*maxSpent {
+		t.Errorf("%v, after the work of %.1f grammars", err, k.spent)
+	}
 }
 
 func BenchmarkGrammar(b *testing.B) {

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"sluice/engine"
+	"sluice/internal/leaktest"
 	"sluice/internal/synth"
 	"sluice/server"
 )
@@ -43,6 +44,7 @@ func open(t testing.TB, kind synth.Kind, c engine.Config) *engine.Engine {
 		}
 	}
 	c.Context, c.Threads, c.Log = 4096, 1, quiet
+	leaktest.Check(t)
 	e, err := engine.Open(c)
 	if err != nil {
 		t.Fatal(err)

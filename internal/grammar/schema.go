@@ -45,6 +45,11 @@ func (b *Builder) spend(effort int) bool {
 	return b.effort <= maxEffort && b.text.Len() <= maxBytes
 }
 
+// Spent is the part of its limits that the grammar has used up.
+func (b *Builder) Spent() float64 {
+	return max(float64(b.effort)/maxEffort, float64(b.text.Len())/maxBytes)
+}
+
 // FromSchema writes a grammar for JSON that matches a schema. Keywords that a grammar cannot
 // enforce are errors if strict is set, and are otherwise ignored.
 func FromSchema(schema json.RawMessage, strict bool) (gbnf string, err error) {

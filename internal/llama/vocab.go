@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"unicode"
 	"unsafe"
 )
 
@@ -23,6 +22,8 @@ type Vocab struct {
 	text  string
 	ends  []uint32
 	kinds []Kind
+
+	specials specials
 
 	// BOS and EOS are -1 if the model has none.
 	BOS, EOS Token
@@ -56,8 +57,12 @@ func newVocab(vocab *C.struct_llama_vocab) *Vocab {
 			text, room = text[:len(text)+max(n, 0)], -n
 		}
 		v.ends[t+1] = uint32(len(text))
-		if C.llama_vocab_get_attr(vocab, C.int32_t(t))&(C.LLAMA_TOKEN_ATTR_CONTROL|C.LLAMA_TOKEN_ATTR_UNKNOWN) != 0 {
+		attributes := C.llama_vocab_get_attr(vocab, C.int32_t(t))
+		if attributes&(C.LLAMA_TOKEN_ATTR_CONTROL|C.LLAMA_TOKEN_ATTR_UNKNOWN) != 0 {
 			v.kinds[t] |= Control
+		}
+		if v.Is(Token(t), Control) || attributes&C.LLAMA_TOKEN_ATTR_USER_DEFINED != 0 {
+			v.specials.add(string(text[v.ends[t]:]), v.Is(Token(t), Control))
 		}
 		if C.llama_vocab_is_eog(vocab, C.int32_t(t)) {
 			v.kinds[t] |= Ending
@@ -87,57 +92,32 @@ var ErrClosed = errors.New("the model has been unloaded")
 
 // Tokenize adds no BOS. Control-token text becomes control tokens only if control is set.
 func (v *Vocab) Tokenize(text string, control bool) ([]Token, error) {
+	var tokens []Token
+	for text = strings.ToValidUTF8(text, "\uFFFD"); ; {
+		length := v.specials.pieceLength(text, control)
+		var err error
+		if tokens, err = v.appendTokens(tokens, text[:length], control); err != nil || length == len(text) {
+			return tokens, err
+		}
+		text = text[length:]
+	}
+}
+
+// appendTokens holds the lock for one piece, so that a long text does not hold up Close.
+func (v *Vocab) appendTokens(tokens []Token, piece string, control bool) ([]Token, error) {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
 	if v.vocab == nil {
 		return nil, ErrClosed
 	}
-	var tokens []Token
-	for text = strings.ToValidUTF8(text, "\uFFFD"); text != ""; {
-		piece := text[:safeLength(text)]
-		text = text[len(piece):]
-		for room := len(piece) + 2; room > 0; {
-			tokens = slices.Grow(tokens, room)
-			n := int(C.sluice_tokenize(v.vocab, (*C.char)(unsafe.Pointer(unsafe.StringData(piece))), C.int32_t(len(piece)),
-				(*C.int32_t)(&tokens[:len(tokens)+1][len(tokens)]), C.int32_t(room), C.bool(control)))
-			if n == math.MinInt32 {
-				return nil, fmt.Errorf("the model's tokenizer cannot encode the text: %w", complaint())
-			}
-			tokens, room = tokens[:len(tokens)+max(n, 0)], -n
+	for room := len(piece) + 2; room > 0 && piece != ""; {
+		tokens = slices.Grow(tokens, room)
+		n := int(C.sluice_tokenize(v.vocab, (*C.char)(unsafe.Pointer(unsafe.StringData(piece))), C.int32_t(len(piece)),
+			(*C.int32_t)(&tokens[:len(tokens)+1][len(tokens)]), C.int32_t(room), C.bool(control)))
+		if n == math.MinInt32 {
+			return nil, fmt.Errorf("the model's tokenizer cannot encode the text: %w", complaint())
 		}
+		tokens, room = tokens[:len(tokens)+max(n, 0)], -n
 	}
 	return tokens, nil
-}
-
-const (
-	// maxRun bounds a run of letters, of digits or of other characters. The tokenizer's regular
-	// expressions recurse once per character of a match, so a long run would overflow the C stack.
-	maxRun = 1024
-	// pastPiece is the length after which text is cut at the next word, because the tokenizer takes
-	// some 60 times the text's size in memory.
-	pastPiece = 256 << 10
-)
-
-// safeLength is how much of text may be tokenized in one call.
-func safeLength(text string) int {
-	var letters, digits, others int
-	for i, r := range text {
-		if i > pastPiece && r == ' ' && letters > 0 && others == 0 {
-			return i
-		}
-		switch {
-		case unicode.IsLetter(r):
-			letters, digits, others = letters+1, 0, 0
-		case unicode.IsNumber(r):
-			letters, digits, others = 0, digits+1, 0
-		case r <= unicode.MaxASCII || unicode.In(r, unicode.P, unicode.S, unicode.Z):
-			letters, digits, others = 0, 0, others+1
-		default: // marks, and what a later Unicode may call anything
-			letters, digits, others = letters+1, digits+1, others+1
-		}
-		if max(letters, digits, others) > maxRun {
-			return i
-		}
-	}
-	return len(text)
 }

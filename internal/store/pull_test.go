@@ -205,10 +205,18 @@ func TestAKillAtEveryStep(t *testing.T) {
 		pullAndDie(t, step)
 		return
 	}
+	split, _ := splitModel(t)
+	killPulls(t, converttest.New("granitemoe").Files(2), 1)
+	// Its hundreds of steps are all but alike.
+	killPulls(t, split, 37)
+}
+
+func killPulls(t *testing.T, repo files, stride int) {
 	f := setUp(t)
-	f.server.Put("owner/tiny", converttest.New("granitemoe").Files(2))
+	f.server.Put("owner/tiny", repo)
 	want, _ := os.ReadFile(f.mustResolve("owner/tiny").Path)
-	for step := 0; ; step++ {
+	size := f.diskUse()
+	for step := 0; ; step += stride {
 		if _, err := f.Store.Remove("owner/tiny"); err != nil {
 			t.Fatal(err)
 		}
@@ -222,7 +230,7 @@ func TestAKillAtEveryStep(t *testing.T) {
 			t.Fatalf("step %d: the pull was not killed: %v\n%s", step, err, output)
 		}
 		f.wantListed()
-		if got, _ := os.ReadFile(f.mustResolve("owner/tiny").Path); !bytes.Equal(got, want) || f.diskUse() != int64(len(want)) {
+		if got, _ := os.ReadFile(f.mustResolve("owner/tiny").Path); !bytes.Equal(got, want) || f.diskUse() != size {
 			t.Fatalf("after a kill at step %d the model differs, or takes %d bytes", step, f.diskUse())
 		}
 	}

@@ -14,6 +14,11 @@ const MaxDepth = 100
 // ErrTooDeep reports nesting past MaxDepth.
 var ErrTooDeep = fmt.Errorf("the JSON is nested more than %d levels deep; flatten it", MaxDepth)
 
+// maxValues bounds memory: JSON that arrives inside a string has passed no other count.
+const maxValues = 300_000
+
+var errTooMany = fmt.Errorf("the JSON has more than %d values; shorten it", maxValues)
+
 // Object is a JSON object. A nil Object is empty.
 type Object struct {
 	keys   []string
@@ -67,7 +72,10 @@ func Parse(data []byte) (any, error) {
 }
 
 // reader walks text that is known to be valid, so it need not look at separators.
-type reader struct{ rest string }
+type reader struct {
+	rest   string
+	values int
+}
 
 func (r *reader) peek() byte {
 	for strings.IndexByte(" \t\r\n,:", r.rest[0]) >= 0 {
@@ -83,7 +91,10 @@ func (r *reader) take(n int) string {
 }
 
 func (r *reader) value(depth int) (any, error) {
+	r.values++
 	switch first := r.peek(); {
+	case r.values > maxValues:
+		return nil, errTooMany
 	case first == '"':
 		return r.text(), nil
 	case first != '[' && first != '{':

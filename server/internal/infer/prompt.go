@@ -108,11 +108,15 @@ func (m *Model) Render(ctx context.Context, c chat.Conversation) (*chat.Rendered
 	); err != nil {
 		return nil, engine.Prompt{}, err
 	}
-	size := 0
+	// Templates drop most reasoning, so it need not fit the context. References to stored items can repeat it.
+	var size, reasoning int
 	for _, message := range c.Messages {
-		size += len(message.Content)
+		size, reasoning = size+len(message.Content), reasoning+len(message.Reasoning)
+		for _, call := range message.ToolCalls {
+			size += len(call.Name) + len(call.Arguments)
+		}
 	}
-	if err := m.checkSize(size); err != nil {
+	if err := cmp.Or(m.checkSize(size), wire.Limit("messages", reasoning, wire.MaxBodyBytes, "bytes of reasoning")); err != nil {
 		return nil, engine.Prompt{}, err
 	}
 	template, err := m.template()

@@ -1,6 +1,7 @@
 package infer
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"time"
@@ -73,6 +74,13 @@ func (m *Model) prepare(ctx context.Context, req Request) (engine.Request, *chat
 		Scope: Scope(ctx, req.CachePrompt), N: req.N, MaxTokens: req.MaxTokens,
 		Sampling: req.sampling(m.Info()), Stop: req.stops(), IgnoreEOS: req.IgnoreEOS,
 		Logprobs: req.Logprobs, TopLogprobs: req.TopLogprobs,
+	}
+	if req.Logprobs {
+		perToken, context := req.choices()*(req.TopLogprobs+1), m.Info().Context
+		if err := wire.Limit("max_tokens", perToken*min(req.MaxTokens, context), wire.MaxLogprobs, "log-probabilities in the reply"); err != nil {
+			return work, nil, err
+		}
+		work.MaxTokens = cmp.Or(req.MaxTokens, wire.MaxLogprobs/perToken)
 	}
 	if req.Chat == nil {
 		err := m.prepareRaw(req, &work)

@@ -43,7 +43,7 @@ func (it item) bytes() int {
 		total += len(call.ID) + len(call.Name) + len(call.Arguments)
 	}
 	for _, t := range it.tools {
-		total += 2 * len(t.raw) // as sent, and parsed
+		total += 2*len(t.raw) + itemOverhead*(1+len(t.Members)) // as sent, and parsed
 	}
 	return total
 }

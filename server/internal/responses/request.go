@@ -62,7 +62,9 @@ func (t *turn) translate() (infer.Request, error) {
 	conversation := &chat.Conversation{
 		Messages: messages(t.Instructions, t.items), Kwargs: t.Kwargs.JSON(), ReasoningEffort: t.Reasoning.Effort,
 	}
-	t.declareTools(conversation)
+	if err := t.declareTools(conversation); err != nil {
+		return infer.Request{}, err
+	}
 	return infer.Request{
 		Model: t.Model, Chat: conversation, Options: t.Options, MaxTokens: limit, Format: format,
 		Logprobs: t.TopLogprobs > 0 || slices.Contains(t.Include, "message.output_text.logprobs"), TopLogprobs: t.TopLogprobs,

@@ -1,6 +1,7 @@
 package responses
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -79,10 +80,22 @@ func (t tool) translate() chat.Tool {
 	return out
 }
 
-func (t *turn) declareTools(c *chat.Conversation) {
+func (t *turn) declareTools(c *chat.Conversation) error {
 	all := slices.Clone(t.Tools)
 	for _, it := range t.items {
 		all = append(all, it.tools...)
+	}
+	count, namespace := len(all), 0
+	for _, declared := range all {
+		if count += len(declared.Members); len(declared.Members) > 0 {
+			namespace = max(namespace, len(declared.Name))
+		}
+	}
+	if err := cmp.Or(
+		wire.Limit("tools", count, wire.MaxDeclared, "declarations of tools"),
+		wire.Limit("tools", namespace, wire.MaxNamespace, "bytes in a namespace's name"),
+	); err != nil {
+		return err
 	}
 	t.tools = map[string]tool{}
 	places := map[string]int{} // a tool that is declared again replaces the first, in its place
@@ -95,6 +108,7 @@ func (t *turn) declareTools(c *chat.Conversation) {
 		}
 		t.tools[function.Name] = declared
 	}
+	return nil
 }
 
 func (t *turn) chooseTools(c *chat.Conversation) error {

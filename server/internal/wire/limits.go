@@ -10,6 +10,8 @@ const (
 	MaxValues      = 300_000  // in one body; bounds what decoding allocates
 	MaxMessages    = 10_000
 	MaxTools       = 512
+	MaxDeclared    = 8192 // tools in a response's whole conversation, hosted and repeated ones too
+	MaxNamespace   = 256  // bytes, which each member's name repeats
 	MaxN           = 128
 	MaxChoices     = 1024   // prompts times n
 	MaxCandidates  = 16_384 // over all questions of one score request
@@ -17,6 +19,7 @@ const (
 	MaxStops       = 64
 	MaxStopBytes   = 1024
 	MaxTopLogprobs = 20
+	MaxLogprobs    = 1 << 20 // in one reply: choices, times tokens, times top_logprobs and one
 )
 
 // Limit returns an error that names the limit if count, in the given unit, is past it.
