@@ -14,6 +14,9 @@ constexpr int panel_values = 768 * 16 / lanes; // columns in a panel, which stay
 constexpr int batch_tokens = 192;              // tokens whose inputs stay in the L2 cache
 constexpr int dense_batch_tokens = 32;        // the same, for unquantized inputs
 
+// The most tokens for multiply_in_streams. Zen 4 nears its bandwidth with the rows in order.
+constexpr int streaming_tokens = lanes == 16 && tuned_for_amd ? 0 : 4;
+
 // One call's work, or a batch of its tokens.
 struct Product {
     const uint8_t *weights;
@@ -92,25 +95,37 @@ template <class B, int Tokens> struct Multiplier {
     INLINE void finish(const typename B::Factors &factors) { tile.finish(&factors, sums); }
 };
 
-// Gives each lane its own part of the rows. Zen 3 reads eight streams a fifth faster than one.
+// Prefetches ahead of each lane's row, a few lines with each group: a burst would stall the arithmetic.
+template <class B, int Tokens> struct StreamingMultiplier : Multiplier<B, Tokens> {
+    // Non-temporal prefetches suit Zen 3, and halve the speed of Ice Lake.
+    static constexpr int lead = tuned_for_amd ? 256 : 512, locality = tuned_for_amd ? 0 : 3;
+    static constexpr int lines = lanes * ceil_div(B::bytes, cache_line), per_group = ceil_div(lines, B::groups);
+    const Rows &rows;
+    size_t at;
+
+    INLINE void group(int g, const typename B::Group &group) {
+        UNROLL for (int i = 0; i < per_group; i++) {
+            const int line = g * per_group + i;
+            if (line < lines) __builtin_prefetch(rows.row[line % lanes] + at + lead + line / lanes * cache_line, 0, locality);
+        }
+        Multiplier<B, Tokens>::group(g, group);
+    }
+};
+
+// Gives each lane its own part of the rows: a core reads many streams up to a third faster than one.
 template <class B, int Tokens> __attribute__((noinline)) void multiply_in_streams(const Product &p) {
-    constexpr int lead = 256, used_once = 0;
+    using Sink = StreamingMultiplier<B, Tokens>;
     // An odd length keeps the streams out of each other's cache sets.
     const int64_t even = ceil_div(p.end - p.first, lanes), length = even | (even >= 8);
     auto row_of = [&](int lane, int64_t step) { return min(p.first + lane * length + step, p.end - 1); };
-    for (int at = 0; at < lead; at += cache_line) {
+    for (int at = 0; at < Sink::lead; at += cache_line) {
         UNROLL for (int i = 0; i < lanes; i++) __builtin_prefetch(p.row(row_of(i, 0)) + at);
     }
     for (int64_t step = 0; step < length; step++) {
         Rows rows;
         UNROLL for (int i = 0; i < lanes; i++) rows.row[i] = p.row(row_of(i, step));
-        Multiplier<B, Tokens> sink{{p.inputs, 0}, {}};
-        for (size_t at = 0; at < p.row_bytes; at += B::bytes) {
-            UNROLL for (int i = 0; i < lanes; i++) {
-                UNROLL for (int line = 0; line < B::bytes; line += cache_line) __builtin_prefetch(rows.row[i] + at + lead + line, 0, used_once);
-            }
-            B::decode(rows, at, sink);
-        }
+        Sink sink{{{p.inputs, 0}, {}}, rows, 0};
+        for (; sink.at < p.row_bytes; sink.at += B::bytes) B::decode(rows, sink.at, sink);
         UNROLL for (int t = 0; t < Tokens; t++) {
             UNROLL for (int i = 0; i < lanes; i++) p.outputs[t][row_of(i, step)] = sink.sums[t][0][i];
         }
@@ -126,7 +141,7 @@ template <class B, int Tokens> struct PrefetchingMultiplier : Multiplier<B, Toke
     }
 };
 
-// Takes neighbouring rows together, where there are more lanes than a core follows streams.
+// Takes neighbouring rows together, whose sums are stored as one vector.
 template <class B, int Tokens> __attribute__((noinline)) void multiply_in_order(const Product &p) {
     const int64_t blocks = p.k / B::values, prefetches = blocks * B::groups * group_lines<B>;
     Prefetcher::start(p, lanes);
@@ -222,9 +237,9 @@ template <class B> void multiply_panels(const Product &p, Panel<B> &panel) {
 
 template <class B> void multiply_quantized(Product p, void *scratch) {
     p.row_bytes = p.k / B::values * B::bytes;
-    if (p.tokens <= stream_tokens) {
-        with_count<stream_tokens>(p.tokens, [&](auto n) {
-            if constexpr (lanes <= 8) multiply_in_streams<B, n.value>(p);
+    if (p.tokens <= register_tokens) {
+        with_count<register_tokens>(p.tokens, [&](auto n) {
+            if constexpr (n.value <= streaming_tokens) multiply_in_streams<B, n.value>(p);
             else multiply_in_order<B, n.value>(p);
         });
     } else {

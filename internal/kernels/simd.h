@@ -32,6 +32,11 @@ namespace sluice {
 
 constexpr int lanes = SLUICE_LANES;
 constexpr int cache_line = 64;
+#ifdef __SSE4A__ // only AMD's processors have it
+constexpr bool tuned_for_amd = true;
+#else
+constexpr bool tuned_for_amd = false;
+#endif
 constexpr uint16_t half_minus_infinity = 0xfc00;
 
 // ggml's type numbers.

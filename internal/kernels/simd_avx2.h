@@ -10,7 +10,7 @@ constexpr bool unsigned_weights = true; // dot4 takes unsigned weights, so signe
 constexpr int operand_values = 2; // dot2 does twice the work of fma, so attention packs 16-bit operands
 
 // Register tiles.
-constexpr int stream_tokens = 4, panel_tokens = 5, dot_inputs = 2, query_vectors = 2, query_outputs = 4;
+constexpr int register_tokens = 4, panel_tokens = 5, dot_inputs = 2, query_vectors = 2, query_outputs = 4;
 
 INLINE vf fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vf max(vf a, vf b) { return _mm256_max_ps(a, b); }

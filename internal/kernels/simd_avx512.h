@@ -19,7 +19,7 @@ constexpr bool narrow_partials = false; // a partial sum is one 32-bit number
 constexpr int operand_values = 2; // dot2 does twice the work of fma, so attention packs 16-bit operands
 
 // Register tiles.
-constexpr int stream_tokens = 10, panel_tokens = 6, dot_inputs = 4, query_vectors = 2, query_outputs = 8;
+constexpr int register_tokens = 10, panel_tokens = 6, dot_inputs = 4, query_vectors = 2, query_outputs = 8;
 
 INLINE vf fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vf max(vf a, vf b) { return _mm512_max_ps(a, b); }

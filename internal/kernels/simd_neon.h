@@ -12,7 +12,7 @@ constexpr bool narrow_partials = false;  // a partial sum is one 32-bit number
 constexpr int operand_values = 1; // dot2 is no faster than fma, so attention keeps its operands in floats
 
 // Register tiles.
-constexpr int stream_tokens = 4, panel_tokens = 5, dot_inputs = 4, query_vectors = 4, query_outputs = 4;
+constexpr int register_tokens = 4, panel_tokens = 5, dot_inputs = 4, query_vectors = 4, query_outputs = 4;
 
 INLINE vf fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 INLINE vf max(vf a, vf b) { return vmaxq_f32(a, b); }
