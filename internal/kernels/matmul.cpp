@@ -71,12 +71,11 @@ struct Prefetcher {
         return {p.row(r) + lead, (size_t)ceil_div(min<int64_t>(count * p.row_bytes, left), prefetches)};
     }
 
-    // Prefetches go to the L2 cache. Others to the L1 cache follow `lead` bytes behind them,
-    // which on Zen 4 streams a fifth faster than either kind alone.
+    // Prefetches go to the L2 cache. Zen 4 streams a fifth faster if others to the L1 cache follow `lead` bytes behind.
     template <int Prefetches> INLINE void advance() {
         UNROLL for (int i = 0; i < Prefetches; i++) {
             __builtin_prefetch(next, 0, 2);
-            if (i % 2 == 0) __builtin_prefetch(next - lead, 0, 3);
+            if (tuned_for_amd && i % 2 == 0) __builtin_prefetch(next - lead, 0, 3);
             next += stride;
             asm("" : "+r"(next)); // or the compiler keeps every multiple of the stride on the stack
         }
