@@ -62,7 +62,7 @@ func MemoryBandwidth(threads int) float64 {
 	pass(touch)
 	best := 0.0
 	for start := time.Now(); time.Since(start) < sweepTime; {
-		best = max(best, pass(sweepOne), pass(sweepFour))
+		best = max(best, pass(sweepOne), pass(sweepStreams(4)), pass(sweepStreams(16)))
 	}
 	return best
 }
@@ -84,15 +84,19 @@ func sweepOne(memory []byte) {
 	keep(sum)
 }
 
-// sweepFour reads four streams at once, which some prefetchers need to reach their limit.
-func sweepFour(memory []byte) {
-	n := len(memory) / 4
-	a, b, c, d := memory[:n], memory[n:][:n], memory[2*n:][:n], memory[3*n:][:n]
-	var sum byte
-	for i := 0; i < n; i += cacheLine {
-		sum += a[i] + b[i] + c[i] + d[i]
+// sweepStreams reads several streams at once, which some prefetchers need to reach their limit.
+func sweepStreams(streams int) func([]byte) {
+	return func(memory []byte) {
+		// An odd number of lines keeps the streams out of each other's cache sets.
+		length := len(memory)/streams - cacheLine
+		var sum byte
+		for i := 0; i < length; i += cacheLine {
+			for at := i; at < streams*length; at += 4 * length {
+				sum += memory[at] + memory[at+length] + memory[at+2*length] + memory[at+3*length]
+			}
+		}
+		keep(sum)
 	}
-	keep(sum)
 }
 
 // keep stops the compiler from dropping the loads.
