@@ -36,6 +36,15 @@ func TestCountersAddUp(t *testing.T) {
 	}
 }
 
+func TestGuessesTakeTheNextRoutersBias(t *testing.T) {
+	e := open(t, Config{Path: model(synth.GPTOSS), ExpertSlots: 5})
+	bias := must(readFloats(nil, must(loader.Open(model(synth.GPTOSS))), 2, "ffn_gate_inp.bias"))
+	scores := make([]float32, 3*len(bias))
+	if e.experts.biasGuess(1, scores); len(bias) == 0 || !slices.Equal(scores, slices.Repeat(bias, 3)) {
+		t.Errorf("the bias is %v, and scores of zero became %v", bias, scores)
+	}
+}
+
 func TestAModelThatFitsWarmsAndCountsHits(t *testing.T) {
 	e := open(t, Config{Path: model(synth.Mixed)})
 	eventually(t, "every expert is in place", func() bool { return e.Snapshot().PoolResident == 64 })

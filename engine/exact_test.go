@@ -4,8 +4,10 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
+	"sluice/internal/llama"
 	"sluice/internal/synth"
 	"sluice/moe"
 )
@@ -69,6 +71,20 @@ func TestThreadsNeverChangeAnAnswer(t *testing.T) {
 		if !identical(run(t, e, ask(2, text(1, 20))), want) {
 			t.Errorf("%s answers differently on %d threads", kind, threads)
 		}
+	}
+}
+
+func TestOpenMPMayNotTakeThreadsAway(t *testing.T) {
+	if llama.Bundled {
+		t.Skip("the bundled llama.cpp does not use OpenMP")
+	}
+	for name, value := range map[string]string{"OMP_THREAD_LIMIT": "1", "OMP_DYNAMIC": "TRUE"} {
+		t.Run(name, func(t *testing.T) {
+			t.Setenv(name, value)
+			if _, err := Open(Config{Path: model(synth.Dense), Threads: 2}); err == nil || !strings.Contains(err.Error(), name) {
+				t.Errorf("got %v", err)
+			}
+		})
 	}
 }
 

@@ -37,6 +37,8 @@ type experts struct {
 	savedAt int64
 	// unwired says that the system has refused to wire the pool.
 	unwired bool
+	// guessBiases has, for each layer, the bias of the next layer's router, if that has one.
+	guessBiases [][]float32
 
 	layer  int
 	shares []moe.Share
@@ -91,7 +93,7 @@ func (x *experts) start(file *loader.Model, model *llama.Model, plan *Plan) (err
 		}
 	}
 	if x.config.ExpertPredictor != "none" {
-		if err := setLookaheads(file, x.shape, model); err != nil {
+		if err := x.setLookaheads(file, model); err != nil {
 			return err
 		}
 	}
@@ -176,9 +178,13 @@ func (x *experts) Route(layer int, ids []int32, repeat bool) bool {
 	return x.pool.WantsGuess()
 }
 
-func (x *experts) Guess(scores []float32) { x.pool.Guess(scores) }
-func (x *experts) Poll()                  { x.pool.Poll() }
-func (x *experts) Reading() bool          { return x.pool.Reading() }
+func (x *experts) Guess(scores []float32) {
+	x.biasGuess(x.layer, scores)
+	x.pool.Guess(scores)
+}
+
+func (x *experts) Poll()         { x.pool.Poll() }
+func (x *experts) Reading() bool { return x.pool.Reading() }
 
 func (x *experts) Next(ready []llama.ReadyExpert, finished int, wait bool) ([]llama.ReadyExpert, error) {
 	var err error

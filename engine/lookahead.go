@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"os"
@@ -13,19 +14,20 @@ import (
 
 // setLookaheads gives each layer the router of the next. The residual stream changes little from one
 // layer to the next but the norms before their routers differ, so the ratio of the two is folded in.
-// Biases are ignored, and a router that is not F32 is left out: guesses are only hints.
-func setLookaheads(file *loader.Model, s shape, model *llama.Model) error {
+// A router that is not F32 is left out, as is any bias after its activation: guesses are only hints.
+func (x *experts) setLookaheads(file *loader.Model, model *llama.Model) error {
+	s := x.shape
+	x.guessBiases = make([][]float32, len(s.layers))
 	var router, norm, nextNorm []float32
 	for i := 0; i+1 < len(s.layers); i++ {
 		this, next := s.layers[i].Layer, s.layers[i+1].Layer
-		var errs [3]error
+		var errs [4]error
 		router, errs[0] = readFloats(router, file, next, "ffn_gate_inp.weight")
-		norm, errs[1] = readFloats(norm, file, this, "ffn_norm.weight", "post_attention_norm.weight")
-		nextNorm, errs[2] = readFloats(nextNorm, file, next, "ffn_norm.weight", "post_attention_norm.weight")
-		for _, err := range errs {
-			if err != nil {
-				return err
-			}
+		x.guessBiases[i], errs[1] = readFloats(nil, file, next, "ffn_gate_inp.bias")
+		norm, errs[2] = readFloats(norm, file, this, "ffn_norm.weight", "post_attention_norm.weight")
+		nextNorm, errs[3] = readFloats(nextNorm, file, next, "ffn_norm.weight", "post_attention_norm.weight")
+		if err := cmp.Or(errs[:]...); err != nil {
+			return err
 		}
 		if len(router) != s.experts*s.width {
 			continue
@@ -36,6 +38,17 @@ func setLookaheads(file *loader.Model, s shape, model *llama.Model) error {
 		model.SetLookahead(i, router, s.width)
 	}
 	return nil
+}
+
+// biasGuess completes the scores of a layer's lookahead router.
+func (x *experts) biasGuess(layer int, scores []float32) {
+	if bias := x.guessBiases[layer]; len(bias) == x.shape.experts {
+		for row := range slices.Chunk(scores, len(bias)) {
+			for expert := range row {
+				row[expert] += bias[expert]
+			}
+		}
+	}
 }
 
 func foldNorms(router, norm, nextNorm []float32) {

@@ -57,6 +57,24 @@ func TestSamplingDistribution(t *testing.T) {
 	}
 }
 
+// BenchmarkSampling draws from a vocabulary of Qwen3's size, in which a few tokens stand out.
+func BenchmarkSampling(b *testing.B) {
+	random, logits := rand.New(rand.NewPCG(1, 1)), make([]float32, 151936)
+	for i := range logits {
+		if logits[i] = float32(3 * random.NormFloat64()); i%10000 == 0 {
+			logits[i] += 20
+		}
+	}
+	for name, p := range map[string]Sampling{"greedy": {}, "top_k": {Temperature: 0.7, TopK: 20, TopP: 0.8}, "plain": {Temperature: 1}} {
+		b.Run(name, func(b *testing.B) {
+			s, g := new(sampler), newTestGenerator(p)
+			for b.Loop() {
+				must(s.sample(logits, g, nil))
+			}
+		})
+	}
+}
+
 func TestLogProbabilitiesAgreeWithASort(t *testing.T) {
 	var s sampler
 	random, logits, total := rand.New(rand.NewPCG(1, 1)), make([]float32, 5000), 0.0

@@ -27,6 +27,8 @@ func Build() string { return "ollama-v0.17.4" }
 
 func checkVersion() error { return nil }
 
+func checkThreads(int) error { return nil }
+
 func tune(bool) {}
 
 // loadModules loads the back end that 'make cuda' puts beside the binary, and 'make install' in lib.

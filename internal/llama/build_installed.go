@@ -14,7 +14,9 @@ import "C"
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"strconv"
 	"strings"
 
 	"sluice/internal/gguf"
@@ -34,6 +36,17 @@ var header string
 func checkVersion() error {
 	if info, err := os.Stat(header); err == nil && info.Size() != C.SLUICE_HEADER_BYTES {
 		return errors.New("the installed llama.cpp has changed since Sluice was built; run 'make libllama' again")
+	}
+	return nil
+}
+
+// checkThreads refuses settings under which OpenMP may start fewer threads than the kernels divide their work for.
+func checkThreads(threads int) error {
+	if limit, err := strconv.Atoi(strings.TrimSpace(os.Getenv("OMP_THREAD_LIMIT"))); err == nil && limit > 0 && limit < threads {
+		return fmt.Errorf("OMP_THREAD_LIMIT is %d, and %d threads are needed; unset it, or lower --threads", limit, threads)
+	}
+	if threads > 1 && strings.EqualFold(strings.TrimSpace(os.Getenv("OMP_DYNAMIC")), "true") {
+		return errors.New("OMP_DYNAMIC lets the number of threads change; unset it")
 	}
 	return nil
 }

@@ -47,6 +47,9 @@ type Context struct {
 
 // NewContext makes the model's context.
 func (m *Model) NewContext(o ContextOptions) (*Context, error) {
+	if err := checkThreads(o.Threads); err != nil {
+		return nil, err
+	}
 	params := C.llama_context_default_params()
 	params.n_ctx = C.uint32_t((o.Cells + 255) &^ 255)
 	params.n_batch, params.n_ubatch = C.uint32_t(o.Batch), C.uint32_t(o.Batch)
