@@ -55,7 +55,8 @@ bool sluice_load_module(const char *path) {
         ggml_backend_reg *backend = ggml_backend_load(path);
         return backend && ggml_backend_reg_dev_count(backend) > 0;
     }
-    log_line(GGML_LOG_LEVEL_ERROR, dlerror(), nullptr);
+    // The log drops a line's first word, which here would be the missing library.
+    log_line(GGML_LOG_LEVEL_ERROR, (std::string("dlopen: ") + dlerror()).c_str(), nullptr);
     return false;
 }
 
