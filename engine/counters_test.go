@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -42,6 +43,23 @@ func TestGuessesTakeTheNextRoutersBias(t *testing.T) {
 	scores := make([]float32, 3*len(bias))
 	if e.experts.biasGuess(1, scores); len(bias) == 0 || !slices.Equal(scores, slices.Repeat(bias, 3)) {
 		t.Errorf("the bias is %v, and scores of zero became %v", bias, scores)
+	}
+}
+
+func TestGuessesRecallMostExpertsOfARealModel(t *testing.T) {
+	path := os.Getenv("SLUICE_TEST_MODEL")
+	if path == "" {
+		t.Skip("SLUICE_TEST_MODEL names no model")
+	}
+	e := open(t, Config{Path: path, ExpertSlots: 24, ExpertPredictor: "router"})
+	for _, prompt := range []string{"A short history of the printing press:", "def merge_sort(items):"} {
+		run(t, e, ask(64, must(e.Vocab().Tokenize(prompt, false))))
+	}
+	e.mu.Lock()
+	recall := e.experts.pool.Recall()
+	e.mu.Unlock()
+	if t.Logf("recall is %.3f", recall); recall < 0.6 {
+		t.Error("want 0.6 or more")
 	}
 }
 

@@ -196,6 +196,7 @@ func (x *experts) Next(ready []llama.ReadyExpert, finished int, wait bool) ([]ll
 }
 
 func (x *experts) close() {
+	x.log.Debug("experts were guessed a layer early", "recall", x.pool.Recall())
 	if x.recorder != nil {
 		if err := x.recorder.Close(); err != nil {
 			x.log.Warn("the routing file is incomplete", "cause", err)

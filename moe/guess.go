@@ -35,6 +35,8 @@ type guesser struct {
 	batches   int
 	precision [bands]float32
 	yield     float32
+	// Of the lookups in guessed layers of narrow batches, foreseen were among the guesses.
+	lookups, foreseen int64
 
 	// The open guess, for one layer.
 	keys []key
@@ -152,11 +154,14 @@ func (p *Pool) settleGuesses() {
 	if len(g.keys) == 0 {
 		return
 	}
-	layer, useful := p.layerOf(g.keys[0]), float32(0)
+	layer, useful, foreseen := p.layerOf(g.keys[0]), float32(0), int64(0)
 	routed := b.open && layer == b.layer
 	for _, k := range g.keys {
 		e, expert := &p.entries[k], int(k)%p.Experts
 		needed := routed && b.counts[expert] > 0
+		if needed {
+			foreseen += int64(b.counts[expert])
+		}
 		if band := g.band[expert]; routed && band != none && g.votes[expert] == 1 {
 			g.precision[band] += (truth(needed) - g.precision[band]) / bandMemory
 		}
@@ -178,10 +183,16 @@ func (p *Pool) settleGuesses() {
 	if !b.wide {
 		g.yield += (useful - g.yield) / yieldMemory
 	}
+	if !b.wide && routed {
+		g.lookups, g.foreseen = g.lookups+int64(len(b.ids)), g.foreseen+foreseen
+	}
 	g.keys = g.keys[:0]
 	p.reads.guessed.reset()
 	p.coldest[layer].valid = false
 }
+
+// Recall is the share of decoding's lookups that the next layer's router foresaw, whether or not they were read ahead.
+func (p *Pool) Recall() float64 { return float64(p.guess.foreseen) / float64(max(1, p.guess.lookups)) }
 
 func truth(b bool) float32 {
 	if b {

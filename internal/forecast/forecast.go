@@ -30,7 +30,7 @@ var missRates = []struct{ resident, missed float64 }{
 // Fitted to the replay model on the machine of docs/performance.md.
 const (
 	// memoryEfficiency is the share of memory bandwidth that decoding reaches.
-	memoryEfficiency = 0.58
+	memoryEfficiency = 0.8
 	// storageEfficiency allows for wrong guesses and for reads that come few at a time.
 	storageEfficiency = 0.65
 	// unhidden is the share of the shorter of compute and reading that fails to overlap with the longer.

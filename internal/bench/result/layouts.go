@@ -131,12 +131,17 @@ func stops(row *Row) string {
 	return strings.Join(parts, ", ")
 }
 
+// isPeer leaves out a target's own variants, whose names add flags to its name.
+func isPeer(row, other *Row) bool {
+	return other.Name != row.Name && !strings.HasPrefix(other.Name, row.Name+" -") && sameLoad(row, other)
+}
+
 func serveLayouts(r *Result) []layout {
 	sameRAM := func(row, other *Row) bool {
-		return other.Name != row.Name && other.RAM == row.RAM && sameLoad(row, other)
+		return isPeer(row, other) && other.RAM == row.RAM
 	}
 	allRAM := func(row, other *Row) bool {
-		return other.Name != row.Name && row.RAM != 0 && other.RAM == 0 && sameLoad(row, other)
+		return isPeer(row, other) && row.RAM != 0 && other.RAM == 0
 	}
 	first := where(r.Rows, func(row *Row) bool { return row.Name == r.Rows[0].Name })
 	return slices.Insert(r.serverLayouts(), 1, layout{"The first target against the best of the others", first, serverLabels, []column{

@@ -91,6 +91,7 @@ func TestFirstTargetIsComparedWithTheBestPeer(t *testing.T) {
 	}
 	add("ours", 8<<30, 8)
 	add("ours", 0, 9)
+	add("ours --preload", 0, 12)
 	add("a", 8<<30, 2)
 	add("a", 0, 5)
 	add("b", 0, 10)
@@ -98,7 +99,7 @@ func TestFirstTargetIsComparedWithTheBestPeer(t *testing.T) {
 	checkColumns(t, r, map[string][]string{
 		"decode, same RAM": {"4.00x", "0.90x"},
 		"decode, all RAM":  {"0.80x", "-"},
-		"of RAM bandwidth": {"40.0%", "45.0%", "10.0%", "25.0%", "50.0%"},
+		"of RAM bandwidth": {"40.0%", "45.0%", "60.0%", "10.0%", "25.0%", "50.0%"},
 		"hit rate":         nil,
 	})
 	if got := r.Problems(); !slices.Equal(got, []string{"Skipped b, 8 GiB RAM: too large"}) {
