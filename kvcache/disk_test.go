@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"slices"
@@ -257,7 +258,26 @@ func TestFilesArePrivate(t *testing.T) {
 	}))
 }
 
+// ranInChild runs the test in a process of its own, or reports false if this is that process.
+func ranInChild(t *testing.T) bool {
+	t.Helper()
+	const variable = "KVCACHE_TEST_CHILD"
+	if os.Getenv(variable) != "" {
+		return false
+	}
+	child := exec.Command(os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+	child.Env = append(os.Environ(), variable+"=1")
+	if output, err := child.CombinedOutput(); err != nil || !bytes.Contains(output, []byte("--- PASS: "+t.Name())) {
+		t.Errorf("the child ended with %v:\n%s", err, output)
+	}
+	return true
+}
+
 func TestAFolderThatTakesNoMore(t *testing.T) {
+	// A limit on file size binds the whole process, and so the log that go test keeps of it.
+	if ranInChild(t) {
+		return
+	}
 	for name, block := range map[string]func(t *testing.T, d *Disk) (undo func()){
 		"read-only": func(t *testing.T, d *Disk) func() {
 			if os.Getuid() == 0 {
