@@ -44,6 +44,8 @@ type Engine struct {
 	budget  budget
 	sampler sampler
 	batch   []work
+	// mapped watches the files if llama.cpp computes straight from them.
+	mapped *loader.Watch
 }
 
 // Info describes the loaded model.
@@ -115,6 +117,11 @@ func (e *Engine) load(file *loader.Model) (err error) {
 	// Mesa's software device takes minutes to compile each flash attention shader.
 	if d := e.plan.placement.device; d != nil {
 		contextOptions.PlainAttention = strings.HasPrefix(d.Description, "llvmpipe")
+	}
+	if c.Plain {
+		if e.mapped, err = file.Watch(); err != nil {
+			return err
+		}
 	}
 	stopPopulating := func() {}
 	if !c.Plain && len(e.plan.shape.layers) > 0 {
@@ -219,6 +226,9 @@ func (e *Engine) free() {
 	}
 	if e.experts != nil {
 		e.experts.close()
+	}
+	if e.mapped != nil {
+		e.mapped.Close()
 	}
 }
 

@@ -101,10 +101,11 @@ func TestTheFileChangesWhileServing(t *testing.T) {
 		"replaced":    {func(path string) error { return synth.Write(path, synth.Dense) }, ""},
 		"removed":     {os.Remove, ""},
 	} {
-		for _, mode := range []string{"auto", "mmap"} {
+		for mode, config := range map[string]Config{"auto": {ExpertSlots: 1}, "mmap": {ExpertSlots: 1, ExpertIO: "mmap"}, "cache off": {Plain: true}} {
 			t.Run(name+"/"+mode, func(t *testing.T) {
 				path := synthtest.Path(t, synth.Shared)
-				e, r := open(t, Config{Path: path, ExpertSlots: 1, ExpertIO: mode}), ask(2, text(1, 6))
+				config.Path = path
+				e, r := open(t, config), ask(2, text(1, 6))
 				r.NoCache = true
 				want := run(t, e, r)
 				check(c.change(path))

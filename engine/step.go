@@ -134,7 +134,7 @@ func (e *Engine) decode(batch []work) error {
 	if embedsEveryToken(batch) {
 		outputs = tokens
 	}
-	if err := e.fitPool(tokens, outputs); err != nil {
+	if err := cmp.Or(e.checkMapped(), e.fitPool(tokens, outputs)); err != nil {
 		return err
 	}
 	for i, w := range batch {
@@ -149,11 +149,19 @@ func (e *Engine) decode(batch []work) error {
 	err := e.context.Decode(embed)
 	e.mu.Lock()
 	if e.experts == nil {
-		return err
+		return cmp.Or(err, e.checkMapped())
 	}
 	waits, err := e.experts.end(err)
 	e.bill(batch, waits)
 	return err
+}
+
+// checkMapped keeps llama.cpp from faulting on a file that was cut short, and voids what it computed from a changed one.
+func (e *Engine) checkMapped() error {
+	if e.mapped == nil {
+		return nil
+	}
+	return e.mapped.Check()
 }
 
 // fail undoes a branch's part in a batch that failed. Its job ends at the next reap.

@@ -119,9 +119,3 @@ func copyMapped(mapping []byte, r read) (n int, err error) {
 	}()
 	return copy(r.into, mapping[r.Offset-r.Lead():end]), nil
 }
-
-func modifiedAt(file *os.File) (time.Time, error) {
-	var stat unix.Stat_t
-	err := unix.Fstat(int(file.Fd()), &stat)
-	return time.Unix(stat.Mtim.Unix()), err
-}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
 )
@@ -59,14 +58,11 @@ type Reader struct {
 	// Mode is "direct" or "mmap".
 	Mode string
 
-	model    *Model
-	identity [32]byte
-	files    []*os.File
-	modified []time.Time
-	backend  backend
-	reads    []read
-	free     []int
-	results  []result
+	watch   *Watch
+	backend backend
+	reads   []read
+	free    []int
+	results []result
 }
 
 // NewReader opens the model's files for at most depth reads at a time. Mode is one of ReadModes:
@@ -82,52 +78,32 @@ func (m *Model) NewReader(mode string, depth int) (*Reader, error) {
 	default:
 		return nil, fmt.Errorf("there is no way of reading called %q; choose from %s", mode, strings.Join(ReadModes(), ", "))
 	}
-	r := &Reader{Mode: mode, model: m, reads: make([]read, depth)}
+	r := &Reader{Mode: mode, reads: make([]read, depth)}
 	for index := range depth {
 		r.free = append(r.free, index)
 	}
-	if err := r.open(depth); err != nil {
-		r.Close()
+	if err := r.open(m, depth); err != nil {
 		return nil, err
 	}
 	return r, nil
 }
 
-func (r *Reader) open(depth int) (err error) {
-	open := os.Open
+func (r *Reader) open(m *Model, depth int) (err error) {
 	if r.Mode == "direct" {
-		open = openDirect
-	}
-	for _, path := range r.model.Paths {
-		file, err := open(path)
-		if err != nil && r.Mode == "direct" {
+		if r.watch, err = m.watch(openDirect); err != nil {
 			return fmt.Errorf("%w; if its file system has no direct reads, use --expert-io mmap", err)
-		} else if err != nil {
-			return err
 		}
-		r.files = append(r.files, file)
-		info, err := file.Stat()
-		if err != nil {
-			return err
-		}
-		r.modified = append(r.modified, info.ModTime())
-	}
-	if r.identity, err = r.model.Identity(); err != nil {
-		return err
-	}
-	if r.Mode == "direct" {
-		r.backend = newDirect(r.files, depth)
+		r.backend = newDirect(r.watch.files, depth)
 		return nil
 	}
-	mapped, err := newMapped(r.files, depth)
-	if err == nil {
-		r.backend = mapped
+	if r.watch, err = m.Watch(); err != nil {
+		return err
+	}
+	if r.backend, err = newMapped(r.watch.files, depth); err != nil {
+		r.watch.Close()
 	}
 	return err
 }
-
-// Identity is the model's identity when the reader was opened.
-func (r *Reader) Identity() [32]byte { return r.identity }
 
 // Start begins a read into memory that is outside Go's heap, aligned to 4096 bytes and e.Span() long.
 func (r *Reader) Start(tag uint64, e Extent, into []byte) {
@@ -143,12 +119,12 @@ func (r *Reader) Collect(finished []Finished, wait time.Duration) []Finished {
 	for _, result := range r.results {
 		read, err := r.reads[result.index], result.err
 		if errors.Is(err, io.EOF) || err == nil {
-			if err = r.checkUnchanged(read.Shard); result.bytes < read.Lead()+read.Size {
-				err = errors.New("the file has become shorter")
+			if err = r.watch.check(read.Shard); result.bytes < read.Lead()+read.Size {
+				err = errShorter
 			}
 		}
 		if err != nil {
-			err = fmt.Errorf("reading %s at byte %d: %w; restore the file, or check its disk", r.model.Paths[read.Shard], read.Offset, err)
+			err = fmt.Errorf("reading %s at byte %d: %w; restore the file, or check its disk", r.watch.paths[read.Shard], read.Offset, err)
 		}
 		finished = append(finished, Finished{read.tag, err})
 		r.free = append(r.free, result.index)
@@ -156,28 +132,8 @@ func (r *Reader) Collect(finished []Finished, wait time.Duration) []Finished {
 	return finished
 }
 
-// checkUnchanged refuses a file that has been written over. One that was removed or replaced is
-// still whole behind its descriptor.
-func (r *Reader) checkUnchanged(shard int) error {
-	modified, err := modifiedAt(r.files[shard])
-	if err != nil || modified.Equal(r.modified[shard]) {
-		return err
-	}
-	if now, err := Open(r.model.Paths[0]); err == nil {
-		if identity, err := now.Identity(); err == nil && identity == r.identity {
-			r.modified[shard] = modified
-			return nil
-		}
-	}
-	return errors.New("the file has changed since the model was loaded")
-}
-
 // Close waits for reads in flight, and closes the files.
 func (r *Reader) Close() {
-	if r.backend != nil {
-		r.backend.close()
-	}
-	for _, file := range r.files {
-		_ = file.Close()
-	}
+	r.backend.close()
+	r.watch.Close()
 }

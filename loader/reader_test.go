@@ -39,7 +39,7 @@ func eachReader(t *testing.T, test func(t *testing.T, r *Reader, room func(tag u
 			defer r.Close()
 			if mode == "pread" {
 				r.backend.close()
-				r.backend = newPreaders(r.files, 8)
+				r.backend = newPreaders(r.watch.files, 8)
 			}
 			test(t, r, func(tag uint64) []byte { return region.Bytes[tag*pages.Huge/8:] })
 		})
@@ -50,7 +50,7 @@ func TestReadersGiveTheFilesBytes(t *testing.T) {
 	eachReader(t, func(t *testing.T, r *Reader, room func(uint64) []byte) {
 		random := rand.New(rand.NewPCG(1, 1))
 		for round := range 20 {
-			content, err := os.ReadFile(r.model.Paths[round%2])
+			content, err := os.ReadFile(r.watch.paths[round%2])
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -81,7 +81,7 @@ func TestReadersGiveTheFilesBytes(t *testing.T) {
 
 func TestReadersNameAFileThatWasCutShort(t *testing.T) {
 	eachReader(t, func(t *testing.T, r *Reader, room func(uint64) []byte) {
-		path := r.model.Paths[1]
+		path := r.watch.paths[1]
 		if err := os.Truncate(path, 3*block+10); err != nil {
 			t.Fatal(err)
 		}

@@ -13,12 +13,9 @@ import "C"
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"path"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	_ "sluice/internal/kernels" // links kernels.h
 )
@@ -39,23 +36,6 @@ var initialize = sync.OnceValue(func() error {
 
 // Vectorized reports whether ggml was compiled with the vector instructions that it needs to be fast.
 func Vectorized() bool { return initialize() == nil && bool(C.sluice_vectorized()) }
-
-var onAbort atomic.Pointer[func(cause string)]
-
-// OnAbort has f called, on the thread at fault, when llama.cpp gives up. If f returns, the process dies.
-func OnAbort(f func(cause string)) { onAbort.Store(&f) }
-
-//export sluiceAborting
-func sluiceAborting(text *C.char) {
-	cause := C.GoString(text)
-	if place, rest, found := strings.Cut(cause, ": "); found {
-		cause = fmt.Sprintf("%s (%s)", rest, path.Base(place))
-	}
-	slog.Error("llama.cpp aborted", "cause", cause)
-	if f := onAbort.Load(); f != nil {
-		(*f)(cause)
-	}
-}
 
 // Kernels names the instruction set of Sluice's own kernels.
 func Kernels() string { return C.GoString(C.sluice_kernel_isa()) }

@@ -45,6 +45,8 @@ struct sluice_bank {
 // Returns false if this llama.cpp is not laid out in a way that Sluice can find its way in.
 bool sluice_init(void);
 bool sluice_load_module(const char *path);
+// From now on, a bus error in C writes a byte to this descriptor, and its thread never goes on.
+void sluice_report_bus_errors(int descriptor);
 bool sluice_vectorized(void);
 double sluice_exp_sum(int count, float *weights, const float *logits, float top);
 
