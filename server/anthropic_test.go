@@ -92,3 +92,34 @@ func TestMessagesEnforceToolChoiceAndFormat(t *testing.T) {
 	format := obj{"output_config": obj{"format": obj{"type": "json_schema", "schema": citySchema}}}
 	wantCity(t, c.post(messagesPath, body.and(format)).str("content.0.text"))
 }
+
+func TestDeferredToolsLoadInPlace(t *testing.T) {
+	c := start(t, Config{})
+	search := obj{"name": "search", "description": fresh(10), "input_schema": obj{"type": "object"}}
+	weather := obj{"name": "weather", "description": "Is it <warm>?", "input_schema": citySchema, "defer_loading": true}
+	count := func(messages list, tools ...any) any {
+		return c.post(messagesPath+"/count_tokens", obj{"messages": messages, "tools": tools}).num("input_tokens")
+	}
+	found := func(content ...any) list {
+		return append(user("Weather?"),
+			obj{"role": "assistant", "content": list{obj{"type": "tool_use", "id": "c", "name": "search", "input": obj{}}}},
+			obj{"role": "user", "content": list{obj{"type": "tool_result", "tool_use_id": "c", "content": content}}})
+	}
+	refer := func(name string) obj { return obj{"type": "tool_reference", "tool_name": name} }
+	listed := weather.and(obj{"defer_loading": false})
+
+	equal(t, "the prompt with a tool that is not loaded", count(user("Hi"), search, weather), count(user("Hi"), search))
+	equal(t, "the prompt with no way to search", count(user("Hi"), weather), count(user("Hi"), listed))
+	equal(t, "the prompt with a hosted search", count(user("Hi"), search, weather, obj{"type": "tool_search_tool_regex_20251119"}), count(user("Hi"), search, listed))
+
+	spelled := found(obj{"type": "text", "text": "<functions>\n<function>" +
+		`{"description":"Is it <warm>?","name":"weather","parameters":` + marshal(citySchema) + "}</function>\n</functions>\n" +
+		"The tool weather is defined above.\nThe tool gone is no longer available."})
+	c.post(messagesPath, obj{"messages": spelled, "tools": list{search}, "max_tokens": 1})
+	reply := c.post(messagesPath, terse.and(obj{
+		"messages": found(refer("weather"), refer("weather"), refer("gone")), "tools": list{weather, search},
+		"tool_choice": obj{"type": "tool", "name": "weather"}, "max_tokens": 200,
+	}))
+	reply.want("usage.input_tokens", 1, "content.0.name", "weather")
+	wantCity(t, marshal(reply.at("content.0.input").value))
+}

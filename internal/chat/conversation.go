@@ -49,6 +49,8 @@ type Tool struct {
 	Parameters json.RawMessage
 	// Strict holds every call of the tool to Parameters.
 	Strict bool
+	// Unlisted keeps it out of the prompt's list of tools, because a message defines it.
+	Unlisted bool
 }
 
 // ToolChoice says whether the model must call a tool.

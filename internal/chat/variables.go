@@ -102,6 +102,9 @@ func (t *Template) offer(tools []Tool) (values []jinja.Value, instructions strin
 		if err != nil {
 			return nil, "", invalid(fmt.Sprintf("tools[%d].parameters", i), "%v", err)
 		}
+		if tool.Unlisted {
+			continue
+		}
 		if values = append(values, value); !t.writesTools {
 			lines = append(lines, sandbox.ToJSON(value.AsDict().Data["function"]))
 		}

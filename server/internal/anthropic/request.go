@@ -39,14 +39,6 @@ type format struct {
 	Schema wire.Raw `json:"schema"`
 }
 
-type tool struct {
-	Type        string   `json:"type"`
-	Name        string   `json:"name"`
-	Description string   `json:"description"`
-	InputSchema wire.Raw `json:"input_schema"`
-	Strict      bool     `json:"strict"`
-}
-
 type message struct {
 	Role    string                 `json:"role"`
 	Content wire.StringOr[[]block] `json:"content"`
@@ -87,15 +79,16 @@ func (r *request) conversation() (*chat.Conversation, error) {
 	if system != "" {
 		c.Messages = append(c.Messages, chat.Message{Role: "system", Content: system})
 	}
+	box := newToolbox(r.Tools)
 	for i, m := range r.Messages {
-		turns, err := m.translate(fmt.Sprintf("messages[%d].content", i))
+		turns, err := m.translate(box, fmt.Sprintf("messages[%d].content", i))
 		if err != nil {
 			return nil, err
 		}
 		c.Messages = append(c.Messages, turns...)
 	}
 	c.Continue = infer.EndsInReply(c.Messages)
-	return c, r.chooseTools(c)
+	return c, r.chooseTools(c, box)
 }
 
 func (r *request) effort() string {
@@ -109,32 +102,8 @@ func (r *request) effort() string {
 	}
 }
 
-// chooseTools skips the tools that Anthropic hosts or defines, unless the request cannot do without one.
-func (r *request) chooseTools(c *chat.Conversation) error {
-	for _, t := range r.Tools {
-		switch {
-		case t.Type == "" || t.Type == "custom":
-			c.Tools = append(c.Tools, chat.Tool{Name: t.Name, Description: t.Description, Parameters: t.InputSchema.JSON(), Strict: t.Strict})
-		case r.ToolChoice.Type == "tool" && r.ToolChoice.Name == t.Name:
-			return wire.Hosted(t.Type)
-		}
-	}
-	c.ToolChoice = chat.ToolChoice{Mode: r.ToolChoice.Type, Single: r.ToolChoice.Single}
-	switch r.ToolChoice.Type {
-	case "", "auto", "none":
-	case "any", "tool":
-		if len(c.Tools) == 0 && len(r.Tools) > 0 {
-			return wire.Hosted(r.Tools[0].Type)
-		}
-		c.ToolChoice.Mode, c.ToolChoice.Name = "required", r.ToolChoice.Name
-	default:
-		return wire.Invalid("tool_choice.type", "must be auto, any, tool or none, not %q", r.ToolChoice.Type)
-	}
-	return nil
-}
-
 // translate returns at least one message: each tool result is one, ahead of the rest of the turn.
-func (m message) translate(param string) ([]chat.Message, error) {
+func (m message) translate(box toolbox, param string) ([]chat.Message, error) {
 	turn := chat.Message{Role: m.Role, Content: m.Content.String}
 	var results []chat.Message
 	var texts, thoughts []string
@@ -147,7 +116,7 @@ func (m message) translate(param string) ([]chat.Message, error) {
 		case b.Type == "tool_use":
 			turn.ToolCalls = append(turn.ToolCalls, chat.ToolCall{ID: b.ID, Name: b.Name, Arguments: b.Input.Text()})
 		case b.Type == "tool_result":
-			text, err := b.Content.Content(param)
+			text, err := box.result(b.Content, param)
 			if err != nil {
 				return nil, err
 			}
