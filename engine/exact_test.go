@@ -64,13 +64,23 @@ func TestTheCacheNeverChangesAnAnswer(t *testing.T) {
 }
 
 func TestThreadsNeverChangeAnAnswer(t *testing.T) {
+	// The longer prompt's attention is computed in parts, and the shorter one's head by head.
+	requests := []Request{ask(3, text(1, 20)), ask(2, text(2, 140))}
 	for threads, kind := range map[int]synth.Kind{2: synth.GPTOSS, 3: synth.Shared} {
-		want := run(t, open(t, Config{Path: model(kind)}), ask(2, text(1, 20)))
+		want := together(t, open(t, Config{Path: model(kind)}), requests...)
 		store := &faultyStore{random: rand.New(rand.NewPCG(1, 1))}
 		e := open(t, Config{Path: model(kind), Threads: threads, ExpertSlots: 2, wrapStore: store.wrap})
-		if !identical(run(t, e, ask(2, text(1, 20))), want) {
+		if !slices.EqualFunc(together(t, e, requests...), want, identical) {
 			t.Errorf("%s answers differently on %d threads", kind, threads)
 		}
+	}
+}
+
+func TestDecodingLongTextsAgreesWithGGML(t *testing.T) {
+	requests := []Request{ask(4, text(1, 130)), ask(4, text(2, 9)), ask(4, text(3, 520))}
+	want := together(t, open(t, Config{Path: model(synth.GPTOSS), Kernels: "ggml"}), requests...)
+	for i, got := range together(t, open(t, Config{Path: model(synth.GPTOSS)}), requests...) {
+		checkClose(t, "a reply on Sluice's kernels", got.choices[0], want[i].choices[0])
 	}
 }
 

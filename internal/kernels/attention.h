@@ -11,6 +11,19 @@ namespace sluice {
 constexpr int max_width = 256, width_multiple = 64, max_heads = 64;
 
 struct Attention : sluice_attention {
+    int64_t all_heads() const { return kv_heads * heads; }
+
+    template <class Reader> Attention only(int64_t kv_head) const {
+        Attention one = *this;
+        one.kv_heads = 1;
+        one.queries = query(0, kv_head * heads);
+        one.outputs = output(0, kv_head * heads);
+        one.keys = key(0) + kv_head * Reader::bytes(key_width);
+        one.values = value(0) + kv_head * Reader::bytes(value_width);
+        one.sinks = sinks ? sinks + kv_head * heads : nullptr;
+        return one;
+    }
+
     const float *query(int64_t token, int64_t head) const {
         return (const float *)((const char *)queries + token * query_token_stride + head * query_head_stride);
     }

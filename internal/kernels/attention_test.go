@@ -3,6 +3,7 @@ package kernels_test
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -85,6 +86,45 @@ func TestAttentionMasksAndSinks(t *testing.T) {
 	})
 }
 
+func TestPartsGiveTheBitsOfTheWhole(t *testing.T) {
+	cases := []struct {
+		name                                        string
+		width, kvHeads, heads, tokens, cells, parts int
+		visible                                     func(token, cell int) bool
+	}{
+		{"one cell", 64, 2, 2, 1, 1, 1, func(_, _ int) bool { return true }},
+		{"nothing visible", 64, 2, 4, 1, 200, 1, func(_, _ int) bool { return false }},
+		{"a short last tile", 128, 4, 32, 1, 129, 2, func(_, _ int) bool { return true }},
+		{"scattered", 64, 3, 15, 1, 5000, 8, func(_, cell int) bool { return cell%7 < 3 }},
+		{"streams of three lengths", 192, 2, 6, 3, 1600, 7, func(token, cell int) bool { return cell%3 == token && cell < 100<<(2*token) }},
+		{"the most parts", 64, 1, 1, 1, 33000, 32, func(_, _ int) bool { return true }},
+	}
+	eachCacheType(t, func(t *testing.T, typ kernels.Type) {
+		for _, c := range cases {
+			a := shape(typ, c.width, c.heads, c.tokens, c.cells)
+			a.KVHeads = c.kvHeads
+			a = kt.NewAttention(t, a, func(token, cell int) uint16 { return kt.HideUnless(c.visible(token, cell)) })
+			for _, a.Sinks = range [][]float32{nil, kt.Normal(rand.New(rand.NewPCG(1, 2)), c.heads, 3)} {
+				whole := attend(t, a)
+				if _, worst := kt.Errors(whole, kt.Attend(a)); worst > tokenTolerance {
+					t.Errorf("%s: error %g", c.name, worst)
+				}
+				copy(a.Outputs, slices.Repeat([]float32{7}, len(whole)))
+				parts := a.RunInParts(kt.Guarded[float32](t, a.PartialFloats()), kt.Scratch(t))
+				if a.HasRuns() || parts != c.parts || !slices.Equal(a.Outputs, whole) {
+					t.Errorf("%s: %d parts, want %d; runs %t; the same bits %t", c.name, parts, c.parts, a.HasRuns(), slices.Equal(a.Outputs, whole))
+				}
+			}
+		}
+		prompt := shape(typ, 64, 6, 4, 100)
+		prompt.KVHeads = 3
+		if prompt = kt.NewAttention(t, prompt, kt.Causal(4, 100)); !prompt.HasRuns() {
+			t.Error("four tokens of a prompt should be a run")
+		}
+		checkAttention(t, "a run on three key/value heads", prompt)
+	})
+}
+
 func TestAttentionWithExtremeQueries(t *testing.T) {
 	eachCacheType(t, func(t *testing.T, typ kernels.Type) {
 		for _, factor := range []float32{0, 1e-30, 1e25} {
@@ -122,7 +162,7 @@ func poison(a kernels.Attention, cell int) {
 }
 
 func TestHiddenCellsChangeNoBits(t *testing.T) {
-	const cells, spacing = 100, 5
+	const cells, spacing = 170, 5
 	eachCacheType(t, func(t *testing.T, typ kernels.Type) {
 		for _, tokens := range []int{1, 16} {
 			causal := kt.Causal(tokens, cells)

@@ -69,7 +69,8 @@ func (p Product) Run(scratch []byte) {
 type Attention struct {
 	Type                   Type
 	KeyWidth, ValueWidth   int
-	Heads, Tokens, Cells   int
+	KVHeads                int // 0 means 1
+	Heads, Tokens, Cells   int // Heads counts the query heads of all KVHeads
 	Scale                  float32
 	Queries, Outputs       []float32
 	Keys, Values           []byte
@@ -87,29 +88,63 @@ func (a Attention) Supported() bool {
 func (a Attention) Run(scratch []byte) {
 	var pins runtime.Pinner
 	defer pins.Unpin()
-	call := &C.struct_sluice_attention{
+	C.sluice_attend(a.call(&pins), unsafe.Pointer(&scratch[0]))
+}
+
+// HasRuns reports whether Run computes any tokens together.
+func (a Attention) HasRuns() bool {
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	return bool(C.sluice_attention_has_runs(a.call(&pins)))
+}
+
+// PartialFloats is the room that RunInParts needs.
+func (a Attention) PartialFloats() int {
+	return a.Heads * C.SLUICE_ATTENTION_PARTS * (C.SLUICE_PARTIAL_HEADER + a.ValueWidth)
+}
+
+// RunInParts computes the outputs as threads would, one part of a token at a time. It returns the number of parts in all.
+func (a Attention) RunInParts(partials []float32, scratch []byte) (total int) {
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	call := a.call(&pins)
+	for token := range C.int64_t(a.Tokens) {
+		parts := C.sluice_attention_parts(call, token)
+		for part := range parts {
+			C.sluice_attend_part(call, token, part, (*C.float)(&partials[0]), unsafe.Pointer(&scratch[0]))
+		}
+		for head := range a.Heads {
+			C.sluice_join_parts(call, token, C.int64_t(head), parts, (*C.float)(&partials[head*int(parts)*(C.SLUICE_PARTIAL_HEADER+a.ValueWidth)]))
+		}
+		total += int(parts)
+	}
+	return total
+}
+
+func (a Attention) call(pins *runtime.Pinner) *C.struct_sluice_attention {
+	return &C.struct_sluice_attention{
 		kv_type:             C.int(a.Type),
 		key_width:           C.int64_t(a.KeyWidth),
 		value_width:         C.int64_t(a.ValueWidth),
-		heads:               C.int64_t(a.Heads),
+		kv_heads:            C.int64_t(max(a.KVHeads, 1)),
+		heads:               C.int64_t(a.Heads / max(a.KVHeads, 1)),
 		tokens:              C.int64_t(a.Tokens),
 		cells:               C.int64_t(a.Cells),
 		scale:               C.float(a.Scale),
-		queries:             (*C.float)(pin(&pins, a.Queries)),
+		queries:             (*C.float)(pin(pins, a.Queries)),
 		query_token_stride:  C.size_t(4 * a.KeyWidth * a.Heads),
 		query_head_stride:   C.size_t(4 * a.KeyWidth),
-		keys:                pin(&pins, a.Keys),
-		values:              pin(&pins, a.Values),
+		keys:                pin(pins, a.Keys),
+		values:              pin(pins, a.Values),
 		key_stride:          C.size_t(a.KeyStride),
 		value_stride:        C.size_t(a.ValueStride),
-		mask:                (*C.uint16_t)(pin(&pins, a.Mask)),
+		mask:                (*C.uint16_t)(pin(pins, a.Mask)),
 		mask_stride:         C.size_t(2 * a.Cells),
-		sinks:               (*C.float)(pin(&pins, a.Sinks)),
-		outputs:             (*C.float)(pin(&pins, a.Outputs)),
+		sinks:               (*C.float)(pin(pins, a.Sinks)),
+		outputs:             (*C.float)(pin(pins, a.Outputs)),
 		output_token_stride: C.size_t(4 * a.ValueWidth * a.Heads),
 		output_head_stride:  C.size_t(4 * a.ValueWidth),
 	}
-	C.sluice_attend(call, unsafe.Pointer(&scratch[0]))
 }
 
 func pin[T any](pins *runtime.Pinner, s []T) unsafe.Pointer {

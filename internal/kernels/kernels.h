@@ -36,12 +36,13 @@ void sluice_prepare_input(int format, const float *x, void *input, int64_t k);
 void sluice_matmul(int type, const void *weights, int64_t k, int64_t first, int64_t rows,
                    const void *const *inputs, float *const *outputs, int64_t tokens, void *scratch);
 
-// Attention for one key/value head, over a cache in which most cells may be masked. Strides are in bytes.
+// Attention over a cache in which most cells may be masked. Strides are in bytes.
 struct sluice_attention {
     int kv_type;            // F16 or Q8_0, for both keys and values
     int64_t key_width;      // values in a query or key
     int64_t value_width;    // values in a value or output
-    int64_t heads;          // query heads that share this key/value head
+    int64_t kv_heads;       // key/value heads, side by side in a row
+    int64_t heads;          // query heads that share each of them
     int64_t tokens;         // queries per head
     int64_t cells;          // rows of keys and values, and columns of mask
     float scale;            // multiplies each query-key product
@@ -56,10 +57,28 @@ struct sluice_attention {
     size_t output_token_stride, output_head_stride;
 };
 
+// heads counts the query heads of one call.
 bool sluice_attention_supported(int kv_type, int64_t key_width, int64_t value_width, int64_t heads);
 
 // A query that sees no cell gives zeros. Prefill is fastest with 512 queries (tokens * heads) in a call.
 void sluice_attend(const struct sluice_attention *a, void *scratch);
+
+// Whether sluice_attend would compute any tokens together. If not, the calls below give its bits, read memory
+// faster, and let threads share a token.
+bool sluice_attention_has_runs(const struct sluice_attention *a);
+
+// A token's cells divide into at most this many parts.
+#define SLUICE_ATTENTION_PARTS 32
+// One head's result for one part is a partial: this many floats, and value_width more.
+#define SLUICE_PARTIAL_HEADER 16
+
+int64_t sluice_attention_parts(const struct sluice_attention *a, int64_t token);
+
+// partials has one for each head and, within that, for each of the token's parts.
+void sluice_attend_part(const struct sluice_attention *a, int64_t token, int64_t part, float *partials, void *scratch);
+
+// Makes one head's output from its partials, and spoils them.
+void sluice_join_parts(const struct sluice_attention *a, int64_t token, int64_t head, int64_t parts, float *partials);
 
 #ifdef __cplusplus
 }

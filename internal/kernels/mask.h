@@ -28,6 +28,12 @@ struct MaskRow {
         for (int64_t i = at; i < cells; i++) bits |= uint32_t(entries[i] != half_minus_infinity) << (i - at);
         return bits;
     }
+
+    int64_t count() const {
+        int64_t cells_seen = 0;
+        for (int64_t chunk = first; chunk < end; chunk++) cells_seen += __builtin_popcount(visible(chunk));
+        return cells_seen;
+    }
 };
 
 // Whether most of the cells that either token sees are seen by both, as neighbours in a prompt do.
@@ -60,6 +66,16 @@ class VisibleCells {
             if (rows[t].first == rows[t].end) continue;
             next_chunk = min(next_chunk, rows[t].first);
             end = max(end, rows[t].end);
+        }
+    }
+
+    void skip(int64_t cells) {
+        for (; cells > 0 && refill(); pending = 0) {
+            if (cells < __builtin_popcount(pending)) {
+                while (cells-- > 0) pending &= pending - 1;
+                return;
+            }
+            cells -= __builtin_popcount(pending);
         }
     }
 

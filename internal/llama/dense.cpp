@@ -1,8 +1,7 @@
-// Products with resident weights, and attention, split between threads.
+// Products with resident weights, split between threads.
 #include "runtime.h"
 
 #include <algorithm>
-#include <cstring>
 
 namespace sluice {
 
@@ -120,58 +119,6 @@ bool compute_dense(Runtime &runtime, int thread, ggml_tensor *op) {
         }
         int64_t first = schedule.first(run);
         multiplier.multiply(weights->data, first, schedule.first(run + 1) - first, worker.inputs, worker.outputs, count, worker.scratch.as());
-    });
-    return true;
-}
-
-bool compute_attention(Runtime &runtime, int thread, ggml_tensor *op) {
-    const ggml_tensor *q = op->src[0], *k = op->src[1], *v = op->src[2], *mask = op->src[3], *sinks = op->src[4];
-    struct { float scale, alibi, softcap; } options;
-    memcpy(&options, op->op_params, sizeof options);
-    // A later llama.cpp may add operands and options, after the five of each that are known here.
-    auto set = [](auto value) { return bool(value); };
-    if (std::any_of(op->src + 5, std::end(op->src), set) || std::any_of(op->op_params + 5, std::end(op->op_params), set)) {
-        return false;
-    }
-    if (!runtime.kernels || options.alibi != 0 || options.softcap != 0 || !mask || mask->type != GGML_TYPE_F16 || mask->ne[2] != 1 ||
-        q->type != GGML_TYPE_F32 || q->ne[3] != 1 || k->type != v->type || k->ne[2] != v->ne[2] || v->nb[0] > v->nb[1]) {
-        return false;
-    }
-    const int64_t group = q->ne[2] / k->ne[2], tokens = q->ne[1], per_task = tokens <= 8 ? 4 : 32, blocks = ceil_div(tokens, per_task);
-    // Only a lone token's heads are split to suit the threads: for more, the split would choose the kernel, and so the last bits.
-    int64_t heads = group;
-    while (heads % 2 == 0 && (heads > 16 || (tokens == 1 && q->ne[2] / heads < runtime.threads))) {
-        heads /= 2;
-    }
-    if (!sluice_attention_supported(k->type, k->ne[0], v->ne[0], heads)) {
-        return false;
-    }
-    runtime.share(thread, blocks * (q->ne[2] / heads), [&](int64_t task) {
-        // Later tokens see more, so they go first.
-        int64_t head = task / blocks * heads, token = (blocks - 1 - task % blocks) * per_task;
-        auto at = [](const ggml_tensor *t, int64_t i1, int64_t i2) { return static_cast<char *>(t->data) + i1 * t->nb[1] + i2 * t->nb[2]; };
-        sluice_attention a = {};
-        a.kv_type = k->type;
-        a.key_width = k->ne[0];
-        a.value_width = v->ne[0];
-        a.heads = heads;
-        a.tokens = std::min(per_task, tokens - token);
-        a.cells = k->ne[1];
-        a.scale = options.scale;
-        a.queries = reinterpret_cast<const float *>(at(q, token, head));
-        a.query_token_stride = q->nb[1];
-        a.query_head_stride = q->nb[2];
-        a.keys = at(k, 0, head / group);
-        a.values = at(v, 0, head / group);
-        a.key_stride = k->nb[1];
-        a.value_stride = v->nb[1];
-        a.mask = reinterpret_cast<const uint16_t *>(at(mask, token, 0));
-        a.mask_stride = mask->nb[1];
-        a.sinks = sinks ? static_cast<const float *>(sinks->data) + head : nullptr;
-        a.outputs = reinterpret_cast<float *>(at(op, head, token));
-        a.output_token_stride = op->nb[2];
-        a.output_head_stride = op->nb[1];
-        sluice_attend(&a, runtime.workers[thread].scratch.as());
     });
     return true;
 }

@@ -42,6 +42,10 @@ class Operations : public ggml::cpu::extra_buffer_type, public ggml::cpu::tensor
         if (!current || current->plain) {
             return false;
         }
+        if (op->op == GGML_OP_FLASH_ATTN_EXT) {
+            plan_attention(*current, op);
+            return false; // ggml keeps its own room, for the shapes that it computes
+        }
         return op->op == GGML_OP_MUL_MAT ? plan_dense(*current, op) : current->experts->plan(const_cast<ggml_tensor *>(op));
     }
 

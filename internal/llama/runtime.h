@@ -97,7 +97,7 @@ struct sluice_runtime {
 
     int threads = 0;
     std::unique_ptr<sluice::Worker[]> workers;
-    sluice::Arena inputs;
+    sluice::Arena inputs, partials;
     std::unique_ptr<sluice::Experts> experts;
     // Null unless a device computes the experts.
     std::unique_ptr<sluice::DevicePool> device_pool;
@@ -146,6 +146,7 @@ void forget_threads(Runtime *);
 // plan_* reserves memory, on one thread. Each returns false for an operation that it leaves to ggml.
 bool plan_dense(Runtime &, const ggml_tensor *op);
 bool compute_dense(Runtime &, int thread, ggml_tensor *op);
+void plan_attention(Runtime &, const ggml_tensor *op);
 bool compute_attention(Runtime &, int thread, ggml_tensor *op);
 bool compute_ranking(const ggml_compute_params &, ggml_tensor *op);
 bool compute_weighting(const ggml_compute_params &, ggml_tensor *op);

@@ -196,6 +196,7 @@ void sluice_release_scratch(Runtime *runtime) {
         }
     }
     runtime->inputs.release();
+    runtime->partials.release();
     runtime->experts->release();
 }
 

@@ -62,7 +62,7 @@ func dot(w []float64, x []float32) (sum float64) {
 func NewAttention(tb testing.TB, a kernels.Attention, mask func(token, cell int) uint16) kernels.Attention {
 	tb.Helper()
 	f, rng := FormatOf(a.Type), rand.New(rand.NewPCG(1, uint64(a.Cells)))
-	a.KeyStride, a.ValueStride = f.Size(a.KeyWidth), f.Size(a.ValueWidth)
+	a.KeyStride, a.ValueStride = max(a.KVHeads, 1)*f.Size(a.KeyWidth), max(a.KVHeads, 1)*f.Size(a.ValueWidth)
 	a.Keys, a.Values = Guarded[byte](tb, a.Cells*a.KeyStride), Guarded[byte](tb, a.Cells*a.ValueStride)
 	f.Randomize(a.Keys, rng)
 	f.Randomize(a.Values, rng)
@@ -94,7 +94,9 @@ func Attend(a kernels.Attention) []float64 {
 	f := FormatOf(a.Type)
 	keys, values := f.Decode(a.Keys), f.Decode(a.Values)
 	outputs := make([]float64, len(a.Outputs))
+	kvHeads := max(a.KVHeads, 1)
 	for q := range a.Tokens * a.Heads {
+		row := func(cell int) int { return cell*kvHeads + q%a.Heads/(a.Heads/kvHeads) }
 		mask, query := a.Mask[q/a.Heads*a.Cells:][:a.Cells], a.Queries[q*a.KeyWidth:][:a.KeyWidth]
 		sink := math.Inf(-1)
 		if a.Sinks != nil {
@@ -105,11 +107,11 @@ func Attend(a kernels.Attention) []float64 {
 		for c, bias := range mask {
 			if bias != Hidden {
 				cells = append(cells, c)
-				logits = append(logits, dot(keys[c*a.KeyWidth:], query)*float64(a.Scale)+Half(bias))
+				logits = append(logits, dot(keys[row(c)*a.KeyWidth:], query)*float64(a.Scale)+Half(bias))
 			}
 		}
 		for n, weight := range softmax(logits)[1:] {
-			for i, v := range values[cells[n]*a.ValueWidth:][:a.ValueWidth] {
+			for i, v := range values[row(cells[n])*a.ValueWidth:][:a.ValueWidth] {
 				outputs[q*a.ValueWidth+i] += weight * v
 			}
 		}

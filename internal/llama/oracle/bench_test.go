@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
-	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -104,28 +103,27 @@ func BenchmarkMatmul(b *testing.B) {
 	}
 }
 
-// BenchmarkAttention times one layer of Qwen3-30B-A3B: four key/value heads, whose rows are interleaved in the cache.
+// BenchmarkAttention times one layer of Qwen3-30B-A3B.
 func BenchmarkAttention(b *testing.B) {
-	const width, heads, interleaved = 128, 8, 4
+	const width, heads, kvHeads = 128, 32, 4
 	cold, scratch := newColdMemory(b), kt.Scratch(b)
 	for _, typ := range []kernels.Type{kernels.F16, kernels.Q80} {
 		for _, s := range []struct{ tokens, visible, hidden int }{
 			{1, 256, 0}, {1, 256, 16384}, {1, 8192, 0}, {16, 8192, 0}, {32, 8192, 0}, {64, 8192, 0},
 		} {
 			b.Run(fmt.Sprintf("%s/%dx%d+%d", kt.FormatOf(typ).Name, s.tokens, s.visible, s.hidden), func(b *testing.B) {
-				a := kernels.Attention{Type: typ, KeyWidth: width, ValueWidth: width, Heads: heads, Tokens: s.tokens, Cells: s.hidden + s.visible}
+				a := kernels.Attention{Type: typ, KeyWidth: width, ValueWidth: width, KVHeads: kvHeads, Heads: heads, Tokens: s.tokens, Cells: s.hidden + s.visible}
 				a = kt.NewAttention(b, a, func(token, cell int) uint16 {
 					return kt.HideUnless(cell >= s.hidden && cell <= a.Cells-s.tokens+token)
 				})
 				products, bytes := s.tokens*(2*s.visible-s.tokens+1)*heads*width, 2*s.visible*a.KeyStride
-				cold.fill(slices.Repeat(a.Keys, interleaved))
-				row := a.KeyStride
-				a.KeyStride, a.ValueStride = interleaved*row, interleaved*row
-				measure(b, "cold", interleaved*products, interleaved*bytes, func() {
-					keys, values := cold.next(), cold.next()
-					for head := range interleaved {
-						a.Keys, a.Values = keys[head*row:], values[head*row:]
+				cold.fill(a.Keys)
+				partials := kt.Guarded[float32](b, a.PartialFloats())
+				measure(b, "cold", products, bytes, func() {
+					if a.Keys, a.Values = cold.next(), cold.next(); a.HasRuns() {
 						a.Run(scratch)
+					} else {
+						a.RunInParts(partials, scratch)
 					}
 				})
 			})
