@@ -124,7 +124,7 @@ func (r *Reader) Collect(finished []Finished, wait time.Duration) []Finished {
 			}
 		}
 		if err != nil {
-			err = fmt.Errorf("reading %s at byte %d: %w; restore the file, or check its disk", r.watch.paths[read.Shard], read.Offset, err)
+			err = fmt.Errorf("reading %s at byte %d: %w; check its disk, then restore it in place or restart the server", r.watch.paths[read.Shard], read.Offset, err)
 		}
 		finished = append(finished, Finished{read.tag, err})
 		r.free = append(r.free, result.index)

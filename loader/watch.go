@@ -66,7 +66,7 @@ func (m *Model) watch(open func(path string) (*os.File, error)) (_ *Watch, err e
 func (w *Watch) Check() error {
 	for shard, path := range w.paths {
 		if err := w.check(shard); err != nil {
-			return fmt.Errorf("%s: %w; restore it, or restart the server", path, err)
+			return fmt.Errorf("%s: %w; restore it in place, or restart the server", path, err)
 		}
 	}
 	return nil
@@ -79,6 +79,9 @@ func (w *Watch) check(shard int) error {
 		return err
 	case now.size < w.stamps[shard].size:
 		return errShorter
+	case !w.stillNamed(shard):
+		// Identity reads by name, so it would vouch for another file than the one in use.
+		return errChanged
 	}
 	if model, err := Open(w.paths[0]); err == nil {
 		if identity, err := model.Identity(); err == nil && identity == w.identity {
@@ -87,6 +90,12 @@ func (w *Watch) check(shard int) error {
 		}
 	}
 	return errChanged
+}
+
+func (w *Watch) stillNamed(shard int) bool {
+	held, heldErr := w.files[shard].Stat()
+	named, namedErr := os.Stat(w.paths[shard])
+	return heldErr == nil && namedErr == nil && os.SameFile(held, named)
 }
 
 // Close closes the files.
