@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -18,12 +20,7 @@ func TestDeclarationsMatchUpstream(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/ollama/ollama").Output()
-	if err != nil {
-		t.Fatal(err)
-	}
-	root := strings.TrimSpace(string(module))
-	ggml := filepath.Join(root, "ml/backend/ggml/ggml")
+	root, ggml := upstream(t)
 
 	body := describe(string(header))
 	ours := run(t, `#include "abi.h"`, body, "-I.")
@@ -37,6 +34,39 @@ func TestDeclarationsMatchUpstream(t *testing.T) {
 			t.Errorf("abi.h has %s; upstream has %s", ours[i], theirs[i])
 		}
 	}
+}
+
+func TestABuildForAMXLacksNoSymbol(t *testing.T) {
+	if runtime.GOARCH != "amd64" {
+		t.Skip("AMX is part of x86-64")
+	}
+	_, ggml := upstream(t)
+	cpu := ggml + "/src/ggml-cpu"
+	symbols := func(source, which string, flags ...string) []string {
+		object := filepath.Join(t.TempDir(), "object.o")
+		flags = append(flags, "-std=c++17", "-w", "-I"+ggml+"/include", "-I"+ggml+"/src", "-I"+cpu, "-c", source, "-o", object)
+		if output, err := exec.Command("c++", flags...).CombinedOutput(); err != nil {
+			t.Fatalf("%v\n%s", err, output)
+		}
+		output, err := exec.Command("nm", which, object).Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return regexp.MustCompile(`\w*ggml_backend_amx\w*`).FindAllString(string(output), -1)
+	}
+	wanted := symbols(cpu+"/ggml-cpu.cpp", "--undefined-only", "-D__AMX_INT8__", "-mavx512vnni")
+	if given := symbols("build.cpp", "--defined-only"); len(wanted) == 0 || !slices.Equal(wanted, given) {
+		t.Errorf("ggml wants %q, and build.cpp gives %q", wanted, given)
+	}
+}
+
+func upstream(t *testing.T) (root, ggml string) {
+	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/ollama/ollama").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	root = strings.TrimSpace(string(module))
+	return root, filepath.Join(root, "ml/backend/ggml/ggml")
 }
 
 func describe(header string) string {

@@ -5,6 +5,9 @@
 
 ggml::cpu::tensor_traits::~tensor_traits() {}
 ggml::cpu::extra_buffer_type::~extra_buffer_type() {}
+#else
+// ggml asks for this when it is compiled for a CPU with AMX, but Ollama's module never compiles the answer.
+ggml_backend_buffer_type *ggml_backend_amx_buffer_type() { return nullptr; }
 #endif
 
 namespace sluice {
