@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"os"
 	"path"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -39,17 +38,20 @@ func sluiceAborting(text *C.char) {
 	aborted(cause)
 }
 
+// busErrorPipe keeps the collector from closing either end, since other threads may fault after the first.
+var busErrorPipe [2]*os.File
+
 // watchBusErrors listens on a pipe, because a signal handler cannot call Go.
 var watchBusErrors = sync.OnceFunc(func() {
 	reports, handler, err := os.Pipe()
 	if err != nil {
 		return
 	}
+	busErrorPipe = [2]*os.File{reports, handler}
 	C.sluice_report_bus_errors(C.int(handler.Fd()))
 	go func() {
 		_, _ = reports.Read(make([]byte, 1))
-		runtime.KeepAlive(handler)
-		aborted("a mapped file was cut short or cannot be read; restore the model's file, or check its disk")
+		aborted("a bus error, which usually means that a mapped file was cut short or cannot be read; check the model's file and its disk")
 		os.Exit(1)
 	}()
 })

@@ -26,7 +26,7 @@ type Fault struct {
 // Faults has each by name.
 var Faults = map[string]Fault{
 	"assertion": {func() { C.fail() }, "an assertion failed on purpose"},
-	"bus-error": {readPastTheEnd, "a mapped file was cut short"},
+	"bus-error": {readPastTheEnd, "a bus error"},
 }
 
 func readPastTheEnd() {
