@@ -111,6 +111,8 @@ func TestDeferredToolsLoadInPlace(t *testing.T) {
 	equal(t, "the prompt with a tool that is not loaded", count(user("Hi"), search, weather), count(user("Hi"), search))
 	equal(t, "the prompt with no way to search", count(user("Hi"), weather), count(user("Hi"), listed))
 	equal(t, "the prompt with a hosted search", count(user("Hi"), search, weather, obj{"type": "tool_search_tool_regex_20251119"}), count(user("Hi"), search, listed))
+	equal(t, "the prompt that refers to a listed tool", count(found(refer("weather")), search, listed),
+		count(found(obj{"type": "text", "text": "The tool weather is defined above."}), search, listed))
 
 	spelled := found(obj{"type": "text", "text": "<functions>\n<function>" +
 		`{"description":"Is it <warm>?","name":"weather","parameters":` + marshal(citySchema) + "}</function>\n</functions>\n" +

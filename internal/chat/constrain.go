@@ -85,7 +85,7 @@ func (k *constraint) compile() (gbnf string, err error) {
 			continue
 		}
 		if fault := k.fault(tool); fault != nil {
-			return "", invalid(fmt.Sprintf("tools[%d].parameters", i), "%v", fault)
+			return "", invalid(fmt.Sprintf("tools[%d].parameters", i), "%v (in the tool %q)", fault, tool.Name)
 		}
 	}
 	switch {

@@ -100,7 +100,7 @@ func (t *Template) offer(tools []Tool) (values []jinja.Value, instructions strin
 		}
 		value, err := toolValue(tool, t.protect)
 		if err != nil {
-			return nil, "", invalid(fmt.Sprintf("tools[%d].parameters", i), "%v", err)
+			return nil, "", invalid(fmt.Sprintf("tools[%d].parameters", i), "%v (in the tool %q)", err, tool.Name)
 		}
 		if tool.Unlisted {
 			continue

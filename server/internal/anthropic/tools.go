@@ -26,10 +26,12 @@ func (t tool) hosted() bool { return t.Type != "" && t.Type != "custom" }
 type toolbox struct {
 	declared map[string]tool
 	loaded   map[string]bool
+	// defers is false if deferred tools are listed like the others.
+	defers bool
 }
 
 func newToolbox(tools []tool) toolbox {
-	box := toolbox{declared: map[string]tool{}, loaded: map[string]bool{}}
+	box := toolbox{declared: map[string]tool{}, loaded: map[string]bool{}, defers: canSearch(tools)}
 	for _, t := range tools {
 		if !t.hosted() {
 			box.declared[t.Name] = t
@@ -63,7 +65,7 @@ func (box toolbox) load(name string) string {
 	switch {
 	case !declared:
 		return "The tool " + name + " is no longer available."
-	case box.loaded[name]:
+	case box.loaded[name], !t.Deferred, !box.defers:
 		return "The tool " + name + " is defined above."
 	}
 	box.loaded[name] = true
@@ -80,9 +82,8 @@ func canSearch(tools []tool) bool {
 
 // chooseTools skips hosted tools, unless the request cannot do without one.
 func (r *request) chooseTools(c *chat.Conversation, box toolbox) error {
-	defers := canSearch(r.Tools)
 	for _, t := range r.Tools {
-		named, deferred := r.ToolChoice.Type == "tool" && r.ToolChoice.Name == t.Name, t.Deferred && defers
+		named, deferred := r.ToolChoice.Type == "tool" && r.ToolChoice.Name == t.Name, t.Deferred && box.defers
 		switch {
 		case t.hosted() && named:
 			return wire.Hosted(t.Type)
