@@ -8,7 +8,7 @@ namespace sluice {
 
 constexpr int token_tile_cells = 32;
 
-// How a token's visible cells divide. Only their number counts, so threads and the cache's layout change no bit.
+// How a token's visible cells divide. Only their number counts, so neither threads nor gaps between cells change a bit.
 struct Parts {
     int64_t tiles, count;
 

@@ -81,7 +81,8 @@ struct Operation {
 };
 
 void attend_by_tokens(Runtime &runtime, int thread, const Operation &o) {
-    const int64_t heads = o.batch_heads(), per_task = 32, blocks = ceil_div(o.tokens, per_task);
+    // A small batch is cut finer, or a model with few KV heads would leave threads idle.
+    const int64_t heads = o.batch_heads(), per_task = o.tokens <= few_tokens ? 4 : 32, blocks = ceil_div(o.tokens, per_task);
     runtime.share(thread, blocks * (o.heads / heads), [&](int64_t task) {
         // Later tokens see more, so they go first.
         const int64_t token = (blocks - 1 - task % blocks) * per_task;
