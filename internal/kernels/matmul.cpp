@@ -5,6 +5,9 @@
 #ifdef SLUICE_LANES
 #include "dense.h"
 #include "tile.h"
+#if SLUICE_LANES == 16
+#include "along.h"
+#endif
 
 namespace sluice {
 namespace {
@@ -234,8 +237,25 @@ template <class B> void multiply_panels(const Product &p, Panel<B> &panel) {
     }
 }
 
+// Multiplies the leading rows that RowsAlong suits, and returns how many they were.
+template <class B> int64_t multiply_along([[maybe_unused]] const Product &p, [[maybe_unused]] void *scratch) {
+#if SLUICE_LANES == 16
+    if constexpr (tuned_for_amd && goes_along<B>) {
+        static_assert(sizeof(RowsAlong<B>) <= SLUICE_SCRATCH_BYTES);
+        const int64_t blocks = p.k / B::values, groups = (p.end - p.first) / lanes;
+        if (p.tokens > 1 || groups == 0 || blocks > along_blocks) return 0;
+        Prefetcher::start(p, 0);
+        ((RowsAlong<B> *)scratch)->run(p.row(p.first), blocks, groups, (const SuperInput *)p.inputs[0], p.outputs[0] + p.first);
+        return groups * lanes;
+    }
+#endif
+    return 0;
+}
+
 template <class B> void multiply_quantized(Product p, void *scratch) {
     p.row_bytes = p.k / B::values * B::bytes;
+    p.first += multiply_along<B>(p, scratch);
+    if (p.first == p.end) return;
     if (p.tokens <= register_tokens) {
         with_count<register_tokens>(p.tokens, [&](auto n) {
             if constexpr (n.value <= streaming_tokens) multiply_in_streams<B, n.value>(p);

@@ -92,6 +92,19 @@ func TestMatmulIsTheSameHoweverItIsSplit(t *testing.T) {
 	})
 }
 
+func TestALoneTokenHasTheBitsOfABatch(t *testing.T) {
+	const rows = 35
+	eachFormat(t, func(t *testing.T, f kt.Format, rng *rand.Rand) {
+		for _, blocks := range []int{1, 2, 3, 8, 15, 16, 17, 43, 256, 257} {
+			k := blocks * max(f.Values, 32)
+			weights, x := randomWeights(t, f, rng, rows*k), kt.Normal(rng, 2*k, 1)
+			if !slices.Equal(multiply(t, f, weights, k, x[:k]), multiply(t, f, weights, k, x)[:rows]) {
+				t.Errorf("rows of %d blocks differ", blocks)
+			}
+		}
+	})
+}
+
 func TestMatmulWritesOnlyItsRows(t *testing.T) {
 	const rows, k = 96, 256
 	eachFormat(t, func(t *testing.T, f kt.Format, rng *rand.Rand) {
@@ -111,7 +124,7 @@ func TestMatmulWritesOnlyItsRows(t *testing.T) {
 
 // The largest codes and scales against the largest inputs would overflow any sum that is too narrow.
 func TestMatmulAtTheLimitsOfItsCodes(t *testing.T) {
-	const rows, k = 2, 512
+	const rows, k = 18, 512
 	eachFormat(t, func(t *testing.T, f kt.Format, _ *rand.Rand) {
 		for _, code := range []byte{0x00, 0x77, 0x7f, 0x80, 0xff} {
 			weights := kt.Guarded[byte](t, f.Size(rows*k))
@@ -119,10 +132,10 @@ func TestMatmulAtTheLimitsOfItsCodes(t *testing.T) {
 			if f.Type == kernels.Q6K && code == 0 {
 				copy(weights[192:], slices.Repeat([]byte{0x80}, 16)) // the lowest scale with the lowest code
 			}
-			for _, tokens := range []int{1, 4} {
-				x := slices.Repeat(append(slices.Repeat([]float32{1}, k), slices.Repeat([]float32{-1}, k)...), tokens)
+			up, down := slices.Repeat([]float32{1}, k), slices.Repeat([]float32{-1}, k)
+			for _, x := range [][]float32{up, down, slices.Concat(up, down), slices.Repeat(slices.Concat(up, down), 4)} {
 				if _, worst := kt.Errors(multiply(t, f, weights, k, x), kt.Multiply(f.Decode(weights), k, x)); worst > 1e-5 {
-					t.Errorf("bytes of %#x, %d tokens: error %g", code, 2*tokens, worst)
+					t.Errorf("bytes of %#x, %d tokens: error %g", code, len(x)/k, worst)
 				}
 			}
 		}

@@ -57,7 +57,7 @@ template <int Bits> struct MinBlock : SuperBlock {
         vi head[4], fifth[8] = {};
         columns16(rows, at, head);
         if constexpr (Bits == 5) columns32(rows, at + 16, fifth);
-        const vi scales[2] = {head[1] & 0x3f3f3f3f, low_nibbles(head[3]) | move_bits(head[1], 6, 4, 0x30303030)};
+        const vi scale_bytes[2] = {scales(head, 0), scales(head, 1)};
         UNROLL for (int pair = 0; pair < 4; pair++) {
             vi packed[8];
             columns32(rows, at + nibbles_at + 32 * pair, packed);
@@ -68,11 +68,16 @@ template <int Bits> struct MinBlock : SuperBlock {
                     vi nibbles = sub % 2 ? high_nibbles(packed[first + i]) : low_nibbles(packed[first + i]);
                     group.weights[i] = nibbles | move_bits(fifth[first + i], sub, 4, 0x10101010);
                 }
-                group.scale = scale_operand(unsigned_byte(scales[sub / 4], sub % 4));
+                group.scale = scale_operand(unsigned_byte(scale_bytes[sub / 4], sub % 4));
                 sink.group(g, group);
             }
         }
         sink.finish(factors(head));
+    }
+
+    // The first or second four scales, a byte each.
+    static INLINE vi scales(const vi *head, int half) {
+        return half ? low_nibbles(head[3]) | move_bits(head[1], 6, 4, 0x30303030) : head[1] & 0x3f3f3f3f;
     }
 
     static INLINE Factors factors(const vi *head) {

@@ -31,7 +31,10 @@ for isa; do
             run "$isa" "-march=haswell -mavx512vl -mavx512vnni"
         fi
         ;;
-    avx512-vnni) run "$isa" -march=cascadelake ;;
+    avx512-vnni)
+        run "$isa" -march=cascadelake
+        run "$isa" "-march=cascadelake -msse4a" # as tuned for AMD
+        ;;
     neon-dotprod) GOARCH=arm64 run "$isa" -march=armv8.2-a+dotprod aarch64-linux-gnu ;;
     *)
         echo "unknown instruction set $isa: use none, avx2, avx2-vnni, avx512-vnni or neon-dotprod" >&2
