@@ -54,7 +54,7 @@ func TestBenchServeStartsACommand(t *testing.T) {
 	self, _ := os.Executable()
 	t.Setenv("SERVER", self)
 	t.Setenv("MODEL", synthtest.Path(t, synth.Dense))
-	r := runLane(t, "serve", "--runs", "1", "--workload", "short", "--streams", "1,2", "--output-tokens", "8", "--extra", `{"ignore_eos": true}`,
+	r := runLane(t, "serve", "--seed", "1", "--runs", "1", "--workload", "short", "--streams", "1,2", "--output-tokens", "8", "--extra", `{"ignore_eos": true}`,
 		"--start", `sluice="$SERVER" serve "$MODEL" --threads 1 --ctx 2048 --listen 127.0.0.1:{port}`)
 	for _, row := range r.Rows {
 		if row.Figure("output_tokens") != 8 || row.Stops["length"] != row.Streams || !(row.Figure("peak_bytes") > 0) || !(row.Figure("ready_ms") > 0) {
@@ -64,7 +64,7 @@ func TestBenchServeStartsACommand(t *testing.T) {
 }
 
 func TestBenchExpertsComparesPoolSizes(t *testing.T) {
-	r := runLane(t, "experts", synthtest.Path(t, synth.Qwen3MoE), "--runs", "1", "--workload", "short", "--output-tokens", "16",
+	r := runLane(t, "experts", synthtest.Path(t, synth.Qwen3MoE), "--seed", "1", "--runs", "1", "--workload", "short", "--output-tokens", "16",
 		"--slots", "5,16", "--", "--threads", "1", "--ctx", "2048")
 	small, whole, off := r.Rows[0], r.Rows[1], r.Rows[2]
 	if !slices.Equal(small.Texts, whole.Texts) || !(small.Figure("decode_hit_rate") < whole.Figure("decode_hit_rate")) || !(small.Figure("ssd_bytes") > 0) {
@@ -76,7 +76,7 @@ func TestBenchExpertsComparesPoolSizes(t *testing.T) {
 }
 
 func TestBenchPrefixCountsWhatIsReused(t *testing.T) {
-	r := runLane(t, "prefix", synthtest.Path(t, synth.Qwen3MoE), "--runs", "1", "--measure", "grid,repeat,restart,crowd", "--contexts", "100",
+	r := runLane(t, "prefix", synthtest.Path(t, synth.Qwen3MoE), "--seed", "1", "--runs", "1", "--measure", "grid,repeat,restart,crowd", "--contexts", "100",
 		"--questions", "3", "--repeat-tokens", "100", "--restart-tokens", "600", "--crowd-tokens", "300", "--", "--threads", "1", "--ctx", "2048")
 	for _, want := range []struct {
 		row       int
